@@ -1,0 +1,1 @@
+"""Where the rows live. Solvers see only the interface in `base`."""

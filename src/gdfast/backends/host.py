@@ -1,0 +1,193 @@
+"""Rows in this process's memory, passed over by CPU threads."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends import host_epochs
+from gdfast.backends.base import (
+    COPY_BYTES,
+    Moments,
+    MomentsRequest,
+    Rows,
+    Sums,
+    Weights,
+    spread_positions,
+)
+from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends.matrix import HostMatrix, check_finite, pad_columns
+from gdfast.backends.threads import fold
+from gdfast.jit.simd import LANES, padded
+from gdfast.kernels import curvature
+from gdfast.kernels.block import (
+    SCORE,
+    TARGET,
+    WEIGHT,
+    apply_once,
+    compile_curvatures,
+    compile_slopes,
+    new_block,
+)
+from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data, fused_pass
+from gdfast.kernels.selection import Consecutive, Listed
+from gdfast.losses import BaseLoss
+
+_GRAM_BLOCK = 128  # Rows that each visit to a tile of the Gram matrix must serve.
+_PARTIAL_SUM_BYTES = 512 << 20  # For all threads together.
+
+
+class HostRows(Rows):
+    """`y` is a C-contiguous float [row, target]; `sample_weight` is float64, or None."""
+
+    def __init__(self, matrix: HostMatrix, y: Array, sample_weight: Array | None) -> None:
+        self.matrix, self.y, self.sample_weight = matrix, y, sample_weight
+        self.n_columns, self.n_targets = matrix.n_columns, y.shape[1]
+        self.dtype = matrix.X.dtype
+        self.sparse_entries = matrix.row_entries if matrix.is_sparse else None
+        self.weights = Weights.of(sample_weight, matrix.n_rows)
+        self.data = Data(matrix.layout, y, np.empty(0) if sample_weight is None else sample_weight)
+
+    @cached_property
+    def weighted_rows(self) -> Array | None:
+        """The rows of positive weight, unless that is all of them."""
+        everyone = self.weights.n_rows == self.matrix.n_rows
+        return None if everyone else np.flatnonzero(self.data.weights)
+
+    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+        self.n_passes += 1
+        if request is None:
+            return self.sums_over(Consecutive(self.matrix.n_rows), self.matrix.n_rows, loss, theta)
+        return self._sums_with_moments(loss, theta, request)
+
+    def sums_over(
+        self, rows: Consecutive | Listed, n_rows: int, loss: BaseLoss, theta: Array
+    ) -> Sums:
+        """The fused pass over a selection of rows."""
+        slopes, padded_theta = compile_slopes(loss), pad_columns(theta)
+        length = self.matrix.block_length(len(theta))
+
+        def task(start: int, stop: int, totals: Array, gradient: Array) -> None:
+            block = new_block(len(theta), length)
+            fused_pass(self.data, rows, start, stop, slopes, padded_theta, block, gradient, totals)
+
+        cycles = self.matrix.row_cycles(len(theta))
+        totals, gradient = self._add_up(task, n_rows, cycles, [(2,), padded_theta.shape])
+        return self._as_sums(totals, gradient)
+
+    def sample(self, count: int) -> "HostRows":
+        if count >= self.weights.n_rows and self.weighted_rows is None:
+            return self
+        rows = spread_positions(self.weights.n_rows, count)
+        return self.take(rows if self.weighted_rows is None else self.weighted_rows[rows])
+
+    def take(self, rows: Array) -> "HostRows":
+        """A copy of some rows."""
+        matrix = HostMatrix(self.matrix.take(rows), self.matrix.n_threads)
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        return HostRows(matrix, self.y.take(rows, axis=0), weights)
+
+    def pieces(self) -> Iterator["HostRows"]:
+        length = max(self.largest_sample() // 32, 1)
+        for start in range(0, self.matrix.n_rows, length):
+            yield self.take(np.arange(start, min(start + length, self.matrix.n_rows)))
+
+    def pointwise(self, loss: BaseLoss, theta: Array) -> Array:
+        """All rows as one block (see `kernels.block`), so for small samples only."""
+        count = self.matrix.n_rows
+        block = new_block(len(theta), count)
+        block[SCORE, :, :count] = self.matrix.scores(theta).T
+        block[TARGET, : self.n_targets, :count] = self.y.T
+        block[WEIGHT, :, :count] = 1.0 if self.sample_weight is None else self.sample_weight
+        for formula in (compile_slopes(loss), compile_curvatures(loss)):
+            apply_once(formula, block, count)
+        return block[:, :, :count]
+
+    def select_columns(self, columns: Array) -> "HostRows | None":
+        X = self.matrix.X
+        if self.matrix.is_sparse:
+            size = 12 * np.bincount(X.indices[: X.nnz], minlength=self.n_columns)[columns].sum()
+        else:
+            size = len(X) * len(columns) * X.itemsize
+        if size > COPY_BYTES:
+            return None
+        selected = X[:, columns] if self.matrix.is_sparse else np.ascontiguousarray(X[:, columns])
+        return HostRows(HostMatrix(selected, self.matrix.n_threads), self.y, self.sample_weight)
+
+    def check_finite(self) -> None:
+        self.matrix.check_finite()
+        check_finite("y", self.y)
+
+    def epochs(self, descent: Descent, limit: int) -> Epochs:
+        if host_epochs.is_threaded_batch_descent(self, descent):
+            return super().epochs(descent, limit)
+        return host_epochs.run(self, descent, limit)
+
+    def _sums_with_moments(self, loss: BaseLoss, theta: Array, request: MomentsRequest) -> Sums:
+        n, n_pairs, matrix = self.n_columns, len(request.pairs), self.matrix
+        tiled = padded(n, curvature.TILE)
+        width = padded(n + 1, curvature.TILE)
+        slopes, curvatures = compile_slopes(loss), compile_curvatures(loss)
+        padded_theta, center = pad_columns(theta), pad_columns(request.center, width)
+        rows, length = Consecutive(matrix.n_rows), matrix.block_length(len(theta))
+        if request.full:
+            length = padded(min(_GRAM_BLOCK, matrix.n_rows))
+
+        def task(start: int, stop: int, totals: Array, gradient: Array, *sums: Array) -> None:
+            block = new_block(len(theta), length)
+            moments = curvature.Moments(
+                curvatures,
+                request.damping,
+                request.pairs,
+                center,
+                sums[0],
+                sums[1],
+                np.zeros(length),
+            )
+            common = (self.data, rows, start, stop, slopes, padded_theta, block, gradient, totals)
+            if matrix.is_sparse:
+                row = curvature.SparseRow(
+                    np.flatnonzero(center), np.full(n, -1), np.empty(n, np.int64), np.empty(n)
+                )
+                curvature.sparse_curvature_pass(*common, moments, row)
+            else:
+                # The spare rows keep panels from landing on the same lines of the cache.
+                panels = np.zeros((tiled // LANES, length + 2, LANES))
+                curvature.dense_curvature_pass(*common, moments, panels)
+
+        cycles = matrix.row_cycles(len(theta) + n_pairs)
+        if request.full:
+            cycles += n_pairs * matrix.row_entries**2 * (1.5 if matrix.is_sparse else 0.08)
+        second_shape = (n_pairs, tiled if request.full else 1, tiled)
+        totals, gradient, first, second = self._add_up(
+            task, matrix.n_rows, cycles, [(2,), padded_theta.shape, (n_pairs, width), second_shape]
+        )
+        second = second[:, :n, :n] if request.full else second[:, 0, :n]
+        return self._as_sums(totals, gradient, Moments(first[:, : n + 1], second))
+
+    def _add_up(
+        self, task: Callable[..., None], n_rows: int, row_cycles: float, shapes: list[Any]
+    ) -> list[Array]:
+        """Run `task(start, stop, *sums)` on threads, each part with zeroed sums of its own."""
+
+        def part(start: int, stop: int) -> list[Array]:
+            sums = [np.zeros(shape) for shape in shapes]
+            task(start, stop, *sums)
+            return sums
+
+        def combine(totals: list[Array], sums: list[Array]) -> list[Array]:
+            with np.errstate(all="ignore"):
+                return list(map(operator.iadd, totals, sums))
+
+        size = sum(map(math.prod, shapes))
+        n_threads = min(self.matrix.n_threads, max(_PARTIAL_SUM_BYTES // (8 * size), 2))
+        n_parts = self.matrix.n_parts(n_rows * row_cycles, cycles_per_part=3.0 * size)
+        return fold(part, n_rows, n_parts, n_threads, combine)
+
+    def _as_sums(self, totals: Array, gradient: Array, moments: Moments | None = None) -> Sums:
+        gradient = np.ascontiguousarray(gradient[:, : self.n_columns + 1])
+        return Sums(float(totals[LOSS]), float(totals[SQUARED_SLOPE]), gradient, moments)

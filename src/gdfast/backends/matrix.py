@@ -1,0 +1,146 @@
+"""A NumPy array or SciPy matrix, laid out for the kernels without a copy where possible."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gdfast.arrays import Array, first_row
+from gdfast.backends.threads import fold
+from gdfast.jit.simd import padded
+from gdfast.kernels.dense import ColumnMajor, RowMajor
+from gdfast.kernels.fused import Matrix, score_pass
+from gdfast.kernels.gather import gather_rows
+from gdfast.kernels.selection import Consecutive
+from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, Csr, inspect_rows
+
+_BLOCK_BYTES = 48 << 10  # Two blocks, one in use and one on its way, fit any L2 cache.
+_THREADED_CYCLES = 4e5  # Less work than this is done before a second thread has woken.
+_PART_CYCLES = 2e6
+
+
+class HostMatrix:
+    """A float32 or float64 matrix in this process's memory: a 2-d array, or CSR."""
+
+    def __init__(self, X: Any, n_threads: int) -> None:
+        self.n_threads = n_threads
+        self.n_rows, self.n_columns = map(int, X.shape)
+        self.is_sparse = not isinstance(X, np.ndarray)
+        self.X, self.layout = self._sparse_layout(X) if self.is_sparse else _dense_layout(X)
+        self.row_entries = self.X.nnz / max(self.n_rows, 1) if self.is_sparse else self.n_columns
+
+    def block_length(self, n_outputs: int = 1) -> int:
+        """How many rows a pass takes at a time."""
+        if isinstance(self.layout, ColumnMajor):
+            length = 64 if self.n_columns < 20 and self.X.itemsize == 8 else 512
+        else:
+            length = int(_BLOCK_BYTES // max(self.row_entries * self.X.dtype.itemsize, 1))
+        return padded(min(max(length, 4), 1024, max(4096 // n_outputs, 16), max(self.n_rows, 1)))
+
+    def row_cycles(self, n_outputs: int = 1) -> float:
+        """Roughly what a pass spends on one row."""
+        return (4.0 if self.is_sparse else 0.7) * (self.row_entries + 8) * (n_outputs + 1)
+
+    def n_parts(self, cycles: float, cycles_per_part: float = 0.0) -> int:
+        """How to split work. It depends on the data alone, never on the threads."""
+        smallest = max(_THREADED_CYCLES / 2, 4 * cycles_per_part)
+        usual = max(_PART_CYCLES, 40 * cycles_per_part)
+        if cycles < 2 * smallest:
+            return 1
+        return max(2 * int(cycles / usual / 2), 2)
+
+    def scores(self, theta: Array, dtype: Any = np.float64) -> Array:
+        """scores[row, output]. Raises a ValueError if X is not finite."""
+        out = np.empty((self.n_rows, len(theta)), dtype)
+        theta, rows, length = pad_columns(theta), Consecutive(self.n_rows), self.block_length()
+
+        def task(start: int, stop: int) -> bool:
+            return score_pass(self.layout, rows, start, stop, theta, np.zeros(length), out)
+
+        n_parts = self.n_parts(self.n_rows * self.row_cycles(len(theta)))
+        if not fold(task, self.n_rows, n_parts, self.n_threads, operator.and_):
+            self.check_finite()
+        return out
+
+    def take(self, rows: Array) -> Any:
+        """A copy of some rows, row-major or CSR."""
+        if isinstance(self.layout, Csr):
+            return self.X[rows]
+        values, stride, _ = self.layout
+        strides = (stride, 1) if isinstance(self.layout, RowMajor) else (1, stride)
+        out = np.empty((len(rows), self.n_columns), self.X.dtype)
+
+        def task(start: int, stop: int) -> None:
+            gather_rows(values, *strides, rows[start:stop], out[start:stop])
+
+        fold(task, len(rows), self.n_parts(4.0 * out.size), self.n_threads)
+        return out
+
+    def check_finite(self) -> None:
+        if not self.is_sparse:
+            check_finite("X", self.X)
+        elif not (finite := np.isfinite(self.X.data[: self.X.nnz])).all():
+            at = int(np.argmin(finite))
+            row = np.searchsorted(self.X.indptr, at, side="right") - 1
+            raise _not_finite("X", self.X.data[at], f"row {row}, column {self.X.indices[at]}")
+
+    def _sparse_layout(self, X: Any) -> tuple[Any, Matrix]:
+        layout = Csr(*map(np.ascontiguousarray, (X.data, X.indices, X.indptr)), self.n_columns)
+
+        def task(start: int, stop: int) -> int:
+            return inspect_rows(layout, start, stop, np.full(self.n_columns, -1, X.indptr.dtype))
+
+        finding = MALFORMED
+        if len(X.indptr) == self.n_rows + 1 and len(X.data) == len(X.indices):
+            n_parts = self.n_parts(2.0 * len(X.indices), self.n_columns)
+            finding = fold(task, self.n_rows, n_parts, self.n_threads, max)
+        if finding == MALFORMED:
+            raise ValueError(
+                "X is a malformed sparse matrix: its indices or indptr are out of range"
+            )
+        if finding == REPEATED_COLUMN:
+            X = X.copy()
+            X.sum_duplicates()
+            return self._sparse_layout(X)
+        return X, layout
+
+
+def _dense_layout(X: Array) -> tuple[Array, Matrix]:
+    """Rows, or else columns, may lie any distance apart as long as each is contiguous."""
+    n_rows, n_columns = X.shape
+    if X.flags.aligned:
+        if X.flags.c_contiguous and (n_columns > 1 or n_rows < 64):
+            return X, RowMajor(X.ravel(), n_columns, n_columns)
+        if X.flags.f_contiguous:
+            return X, ColumnMajor(X.T.ravel(), n_rows, n_columns)
+        for layout, lines in ((RowMajor, X), (ColumnMajor, X.T)):
+            stride, rest = divmod(lines.strides[0], X.itemsize)
+            if (lines.strides[1] == X.itemsize or lines.shape[1] == 1) and stride > 0 and not rest:
+                span = (len(lines) - 1) * stride + lines.shape[1]
+                return X, layout(as_strided(X, (span,), (X.itemsize,)), stride, n_columns)
+    return _dense_layout(np.array(X, order="C"))
+
+
+def pad_columns(array: Array, width: int | None = None) -> Array:
+    """A copy with zeros after the last axis, up to `width` or else to whole vectors."""
+    result = np.zeros((*array.shape[:-1], width or padded(array.shape[-1])))
+    result[..., : array.shape[-1]] = array
+    return result
+
+
+def check_finite(name: str, array: Array) -> None:
+    """Raise a ValueError that names the first row with NaN or infinity, using little memory."""
+    table = array.reshape(len(array), -1) if array.ndim != 2 else array
+    step = max((1 << 20) // max(table.shape[1], 1), 1)
+    for start in range(0, len(table), step):
+        finite = np.isfinite(table[start : start + step])
+        if not finite.all():
+            row = start + first_row(~finite)
+            column = int(np.argmin(finite[row - start]))
+            place = f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
+            raise _not_finite(name, table[row, column], place)
+
+
+def _not_finite(name: str, value: float, place: str) -> ValueError:
+    return ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}")

@@ -1,0 +1,88 @@
+"""One pool of threads for kernels that release the GIL.
+
+Numba's own `prange` aborts under concurrent callers or after a fork, depending on its threading
+layer. Callers work alongside the pool, so a busy pool delays nobody and adds no threads.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@functools.cache
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(_usable_cores() - 1, 1), thread_name_prefix="gdfast")
+
+
+if hasattr(os, "register_at_fork"):  # A child inherits the pool but none of its threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count(n_jobs: Any) -> int:
+    """The threads that `n_jobs` stands for. Negative values count back from all, as in joblib."""
+    if n_jobs is None:
+        # joblib and Dask tell their workers' share of the cores through these.
+        limits = (os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+        return max(min([_usable_cores(), *(int(n) for n in limits if n.isdigit())]), 1)
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}")
+    count = int(n_jobs)
+    return min(count, _usable_cores()) if count > 0 else max(_usable_cores() + 1 + count, 1)
+
+
+def fold(
+    task: Callable[[int, int], T],
+    n_items: int,
+    n_parts: int,
+    n_threads: int,
+    combine: Callable[[T, T], T] = lambda first, _: first,
+) -> T:
+    """Run `task(start, stop)` on equal parts of a range, and combine the results in order.
+
+    The parts and the order are fixed, so the bits of a sum do not depend on the threads.
+    """
+    n_parts = max(min(n_parts, n_items), 1)
+    if n_parts == 1:
+        return task(0, n_items)
+    waiting = list(range(n_parts))[::-1]
+    finished: dict[int, T] = {}
+    combined: list[T] = []
+    n_combined = 0
+    lock = threading.Lock()
+
+    def work() -> None:
+        nonlocal n_combined
+        while True:
+            with lock:
+                while n_combined in finished:
+                    result = finished.pop(n_combined)
+                    combined[:] = [combine(combined[0], result) if combined else result]
+                    n_combined += 1
+                if not waiting:
+                    return
+                part = waiting.pop()
+            finished[part] = task(part * n_items // n_parts, (part + 1) * n_items // n_parts)
+
+    helpers = [_pool().submit(work) for _ in range(min(n_threads, n_parts) - 1)]
+    try:
+        work()
+    finally:
+        with lock:
+            waiting.clear()  # After Ctrl-C, the helpers stop at the end of their parts.
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return combined[0]

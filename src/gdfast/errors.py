@@ -1,0 +1,55 @@
+"""What gdfast raises and warns with, beyond ValueError and TypeError."""
+
+import math
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class DivergenceError(ArithmeticError):
+    """A run blew up. `stable_step` is a learning rate that would not, where one is known."""
+
+    def __init__(self, message: str, epoch: int = 0, stable_step: float | None = None) -> None:
+        super().__init__(message)
+        self.epoch = epoch
+        self.stable_step = stable_step
+
+
+class ConvergenceWarning(UserWarning):
+    """The result is not the optimum. The message says why."""
+
+
+def check_number(
+    name: str, value: Any, low: float = 0.0, high: float = math.inf, ends: str = "[)"
+) -> float:
+    """Return `value` as a float if it lies in the interval, whose brackets are `ends`."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    above = number >= low if ends[0] == "[" else number > low
+    below = number <= high if ends[1] == "]" else number < high
+    if not (above and below):
+        if (low, high) == (0.0, math.inf):
+            wanted = "finite and " + ("not negative" if ends[0] == "[" else "positive")
+        else:
+            wanted = f"in {ends[0]}{low:g}, {high:g}{ends[1]}"
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+    return number
+
+
+def check_count(name: str, value: Any) -> int:
+    """Return `value` as an int if it is a positive integer."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if int(value) < 1:
+        raise ValueError(f"{name} must be at least 1, not {value!r}")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Mapping[str, T]) -> T:
+    """Look `value` up among the named `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"unknown {name} {value!r}; the names are {', '.join(choices)}")
+    return choices[value]

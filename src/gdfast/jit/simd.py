@@ -1,0 +1,223 @@
+"""Four float64 lanes as a Numba type.
+
+LLVM's own vectoriser leaves rows of a few columns to a scalar remainder loop, so the dense
+kernels spell their vectors out. Positions count elements from the start of a C-contiguous array of
+any shape. float32 widens as it is loaded. `NUMBA_BOUNDSCHECK=1` checks every access.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import ConcreteTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+LANES = 4
+_INT32 = ir.IntType(32)
+_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
+
+
+class _Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__("float64x4")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _DOUBLES)
+
+
+_vector = _Vector()
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    @infer_global(function)
+    class Typing(ConcreteTemplate):
+        cases = (_vector(_vector, _vector),)
+
+    @lower_builtin(function, _Vector, _Vector)
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract",))
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+
+
+def padded(count: int, multiple: int = LANES) -> int:
+    """Round `count` up to whole vectors."""
+    return -(-count // multiple) * multiple
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any = None) -> Any:
+    """Point at `args[0].flat[args[1]]`, from where `count` elements will be touched."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    position = args[1]
+    if count is not None and numba.config.BOUNDSCHECK:
+        count = position.type(count) if isinstance(count, int) else count
+        with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            last = builder.add(position, builder.sub(count, count.type(1)))
+            for index in (position, last):
+                cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.gep(array.data, [position])
+
+
+def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.VectorType(_INT32, LANES)(lanes))
+
+
+def _splat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INT32(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _leading_lanes(builder: Any, count: Any) -> Any:
+    counts = _splat(builder, builder.trunc(count, _INT32))
+    return builder.icmp_signed("<", counts.type(list(range(LANES))), counts)
+
+
+def _widen(builder: Any, lanes: Any) -> Any:
+    return lanes if lanes.type == _DOUBLES else builder.fpext(lanes, _DOUBLES)
+
+
+def _as_vector_pointer(context: Any, builder: Any, array_type: Any, pointer: Any) -> Any:
+    lanes = ir.VectorType(context.get_data_type(array_type.dtype), LANES)
+    return builder.bitcast(pointer, lanes.as_pointer())
+
+
+@intrinsic
+def splat(typing_context: Any, scalar: Any) -> Any:
+    """Put `scalar` in every lane."""
+    return _vector(types.float64), lambda context, builder, _, args: _splat(builder, args[0])
+
+
+@intrinsic
+def leading_ones(typing_context: Any, count: Any) -> Any:
+    """One in the first `count` lanes, and zero in the rest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.uitofp(_leading_lanes(builder, args[0]), _DOUBLES)
+
+    return _vector(types.intp), generate
+
+
+@intrinsic
+def get(typing_context: Any, array: Any, position: Any) -> Any:
+    """Read one element, without the cost of allowing for negative positions."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args, 1))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def put(typing_context: Any, array: Any, position: Any, value: Any) -> Any:
+    """Write one element, as `get` reads it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, 1))
+
+    return types.void(array, types.intp, array.dtype), generate
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, position: Any) -> Any:
+    """Read four elements."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _address(context, builder, signature, args, LANES)
+        pointer = _as_vector_pointer(context, builder, array, pointer)
+        return _widen(builder, builder.load(pointer, align=1))
+
+    return _vector(array, types.intp), generate
+
+
+@intrinsic
+def load_first(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
+    """Read `count` elements, at most four, and leave zero in the other lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _address(context, builder, signature, args, args[2])
+        pointer = _as_vector_pointer(context, builder, array, pointer)
+        zeros = pointer.type.pointee(None)
+        operands = [pointer, _INT32(1), _leading_lanes(builder, args[2]), zeros]
+        masked_load = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(zeros.type, [operand.type for operand in operands]),
+            f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0",
+        )
+        return _widen(builder, builder.call(masked_load, operands))
+
+    return _vector(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write four elements of a float64 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _address(context, builder, signature, args, LANES)
+        builder.store(args[2], _as_vector_pointer(context, builder, array, pointer), align=1)
+
+    return types.void(array, types.intp, _vector), generate
+
+
+@intrinsic
+def weigh(typing_context: Any, values: Any, weights: Any) -> Any:
+    """values * weights, but zero wherever the weight is, even if the value has overflowed."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        absent = builder.fcmp_ordered("==", args[1], _DOUBLES(None))
+        return builder.select(absent, _DOUBLES(None), builder.fmul(*args))
+
+    return _vector(values, weights), generate
+
+
+@intrinsic
+def sum_lanes(typing_context: Any, vector: Any) -> Any:
+    """Add up the lanes of one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves = builder.fadd(args[0], _shuffle(builder, args[0], args[0], [2, 3, 2, 3]))
+        return builder.fadd(*(builder.extract_element(halves, _INT32(lane)) for lane in (0, 1)))
+
+    return types.float64(_vector), generate
+
+
+@intrinsic
+def sum_lanes_of_each(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Add up the lanes of four vectors, and return the four sums as one vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fold(left: Any, right: Any, *orders: list[int]) -> Any:
+            return builder.fadd(*(_shuffle(builder, left, right, order) for order in orders))
+
+        pairs = [fold(*args[i : i + 2], [0, 4, 2, 6], [1, 5, 3, 7]) for i in (0, 2)]
+        return fold(pairs[0], pairs[1], [0, 1, 6, 7], [2, 3, 4, 5])
+
+    return _vector(a, b, c, d), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+    """Start moving an element into the cache. A position outside the array is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        function = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32]),
+            "llvm.prefetch.p0",
+        )
+        for_reading, keep_in_all_levels, data_cache = _INT32(0), _INT32(3), _INT32(1)
+        builder.call(function, [pointer, for_reading, keep_in_all_levels, data_cache])
+
+    return types.void(array, types.intp), generate

@@ -1,0 +1,187 @@
+"""The fused pass, with the moments of the rows under their curvature h added on the way.
+
+For each pair of outputs, `first[pair]` gets the sums of h (x - center), then the sum of h.
+`second[pair]` gets the lower triangle of the sum of h (x - center)(x - center)^T or, if it has only
+one row, the diagonal.
+"""
+
+from typing import NamedTuple
+
+from gdfast.arrays import Array
+from gdfast.jit.formulas import Compiled
+from gdfast.jit.policy import inline, kernel
+from gdfast.jit.simd import LANES, get, load, put, splat, store, sum_lanes, weigh
+from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT, apply
+from gdfast.kernels.dense import Vector
+from gdfast.kernels.fused import Data, add_block
+from gdfast.kernels.selection import Consecutive
+
+#: Moments are padded to whole tiles of this many columns.
+TILE = 2 * LANES
+
+
+class Moments(NamedTuple):
+    curvatures: Compiled
+    damping: float
+    pairs: Array
+    center: Array
+    first: Array
+    second: Array
+    row_weights: Array  # Scratch: h for the rows of one block.
+
+
+@inline
+def _weigh_rows(moments: Moments, pair: int, block: Array, count: int, n_columns: int) -> None:
+    """Fill `row_weights`. Only the softmax couples two outputs, by minus their probabilities."""
+    a, b = moments.pairs[pair, 0], moments.pairs[pair, 1]
+    total = splat(0.0)
+    for i in range(0, count, LANES):
+        if a == b:
+            h = load(block[CURVATURE, a], i) + splat(moments.damping)
+        else:
+            h = splat(-1.0) * load(block[SCORE, a], i) * load(block[SCORE, b], i)
+        h = weigh(h, load(block[WEIGHT, 0], i))
+        store(moments.row_weights, i, h)
+        total += h
+    moments.first[pair, n_columns] += sum_lanes(total)
+
+
+@inline
+def _add_to(array: Array, at: int, left: Vector, right: Vector) -> None:
+    store(array, at, load(array, at) + left)
+    store(array, at + LANES, load(array, at + LANES) + right)
+
+
+@inline
+def _add_columns(panels: Array, h: Array, count: int, first: Array, second: Array) -> None:
+    size = panels.shape[1] * LANES
+    for panel in range(0, panels.shape[0], 2):
+        left_sum = right_sum = left_squares = right_squares = splat(0.0)
+        for i in range(count):
+            at, weight = panel * size + i * LANES, splat(get(h, i))
+            left, right = load(panels, at), load(panels, at + size)
+            left_sum += left * weight
+            right_sum += right * weight
+            left_squares += left * weight * left
+            right_squares += right * weight * right
+        _add_to(first, panel * LANES, left_sum, right_sum)
+        if second.shape[0] == 1:
+            _add_to(second, panel * LANES, left_squares, right_squares)
+
+
+@inline
+def _add_tiles(panels: Array, h: Array, count: int, second: Array) -> None:
+    """The Gram matrix in tiles of 4 by 8, each held in registers over the whole block."""
+    size, width = panels.shape[1] * LANES, second.shape[1]
+    for across in range(0, panels.shape[0], 2):
+        for down in range(across, panels.shape[0]):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
+            for i in range(count):
+                at, weight = across * size + i * LANES, splat(get(h, i))
+                left, right = load(panels, at) * weight, load(panels, at + size) * weight
+                at = down * size + i * LANES
+                a, b = splat(get(panels, at)), splat(get(panels, at + 1))
+                c, d = splat(get(panels, at + 2)), splat(get(panels, at + 3))
+                a0, a1, b0, b1 = a0 + a * left, a1 + a * right, b0 + b * left, b1 + b * right
+                c0, c1, d0, d1 = c0 + c * left, c1 + c * right, d0 + d * left, d1 + d * right
+            at = (down * width + across) * LANES
+            _add_to(second, at, a0, a1)
+            _add_to(second, at + width, b0, b1)
+            _add_to(second, at + 2 * width, c0, c1)
+            _add_to(second, at + 3 * width, d0, d1)
+
+
+@kernel
+def dense_curvature_pass(
+    data: Data,
+    rows: Consecutive,
+    start: int,
+    stop: int,
+    loss: Compiled,
+    theta: Array,
+    block: Array,
+    gradient: Array,
+    totals: Array,
+    moments: Moments,
+    panels: Array,
+) -> None:
+    """`panels` is zeroed scratch for `RowMajor.pack`, with an even number of panels."""
+    for first in range(start, stop, block.shape[2]):
+        count = min(block.shape[2], stop - first)
+        add_block(data, rows, first, count, loss, theta, block, gradient, totals)
+        apply(moments.curvatures, block, count)
+        data.X.pack(first, count, moments.center, panels)
+        for pair in range(moments.pairs.shape[0]):
+            _weigh_rows(moments, pair, block, count, data.X.n_columns)
+            h, second = moments.row_weights, moments.second[pair]
+            _add_columns(panels, h, count, moments.first[pair], second)
+            if second.shape[0] > 1:
+                _add_tiles(panels, h, count, second)
+
+
+class SparseRow(NamedTuple):
+    """Scratch for one centred row."""
+
+    centered_columns: Array  # Those whose center is not zero.
+    last_row_of_column: Array  # Starts at -1.
+    columns: Array
+    values: Array
+
+
+@inline
+def _center_row(data: Data, row: int, center: Array, scratch: SparseRow) -> int:
+    """Lay out a row less `center`, with the centred columns that it does not store."""
+    start, length = data.X.entries(row)
+    for entry in range(length):
+        j = data.X.column(start, entry)
+        put(scratch.columns, entry, j)
+        put(scratch.values, entry, get(data.X.values, start + entry))
+        if scratch.centered_columns.size:
+            put(scratch.values, entry, get(scratch.values, entry) - get(center, j))
+            put(scratch.last_row_of_column, j, row)
+    for j in scratch.centered_columns:
+        if get(scratch.last_row_of_column, j) != row:
+            put(scratch.columns, length, j)
+            put(scratch.values, length, -get(center, j))
+            length += 1
+    return length
+
+
+@inline
+def _add_row(row: SparseRow, length: int, h: float, first: Array, second: Array) -> None:
+    for p in range(length):
+        j, weighted = get(row.columns, p), h * get(row.values, p)
+        put(first, j, get(first, j) + weighted)
+        if second.shape[0] == 1:
+            put(second, j, get(second, j) + weighted * get(row.values, p))
+            continue
+        for q in range(p + 1):
+            other = get(row.columns, q)
+            at = max(j, other) * second.shape[1] + min(j, other)
+            put(second, at, get(second, at) + weighted * get(row.values, q))
+
+
+@kernel
+def sparse_curvature_pass(
+    data: Data,
+    rows: Consecutive,
+    start: int,
+    stop: int,
+    loss: Compiled,
+    theta: Array,
+    block: Array,
+    gradient: Array,
+    totals: Array,
+    moments: Moments,
+    scratch: SparseRow,
+) -> None:
+    for first in range(start, stop, block.shape[2]):
+        count = min(block.shape[2], stop - first)
+        add_block(data, rows, first, count, loss, theta, block, gradient, totals)
+        apply(moments.curvatures, block, count)
+        for pair in range(moments.pairs.shape[0]):
+            _weigh_rows(moments, pair, block, count, data.X.n_columns)
+            for i in range(count):
+                length = _center_row(data, first + i, moments.center, scratch)
+                h = moments.row_weights[i]
+                _add_row(scratch, length, h, moments.first[pair], moments.second[pair])

@@ -1,0 +1,121 @@
+"""The fused pass: scores, loss and gradient from one reading of X.
+
+Parameters are theta[output, column], with the intercept after the last column and then zeros up to
+whole vectors. Gradients have the same shape.
+"""
+
+import math
+from typing import NamedTuple
+
+from gdfast.arrays import Array
+from gdfast.jit.formulas import Compiled
+from gdfast.jit.policy import inline, kernel
+from gdfast.jit.simd import LANES, get, load, prefetch, put, splat, store, sum_lanes, weigh
+from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
+from gdfast.kernels.dense import ColumnMajor, RowMajor
+from gdfast.kernels.selection import Selection
+from gdfast.kernels.sparse import Csr
+
+Matrix = RowMajor | ColumnMajor | Csr
+
+#: The entries of `totals`: weighted sums of the loss and of its squared derivative.
+LOSS, SQUARED_SLOPE = range(2)
+
+
+class Data(NamedTuple):
+    X: Matrix
+    y: Array  # [row, target]
+    weights: Array  # Empty when every row weighs 1.
+
+
+@inline
+def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
+    n_targets = data.y.shape[1]
+    for i in range(0, count, 8):
+        prefetch(data.y, rows.upcoming(first + count + i) * n_targets)
+    if n_targets == 1:  # A stride known to be 1 vectorises.
+        for i in range(count):
+            block[TARGET, 0, i] = get(data.y, rows.row(first + i))
+    else:
+        for i in range(count):
+            for c in range(n_targets):
+                block[TARGET, c, i] = get(data.y, rows.row(first + i) * n_targets + c)
+    if data.weights.size:
+        for i in range(count):
+            block[WEIGHT, 0, i] = get(data.weights, rows.row(first + i))
+    else:
+        for i in range(count):
+            block[WEIGHT, 0, i] = 1.0
+    while count % LANES:
+        block[WEIGHT, 0, count] = 0.0
+        count += 1
+
+
+@inline
+def add_block(
+    data: Data,
+    rows: Selection,
+    first: int,
+    count: int,
+    loss: Compiled,
+    theta: Array,
+    block: Array,
+    gradient: Array,
+    totals: Array,
+) -> None:
+    """Add one block of rows to `gradient` and `totals`."""
+    _fetch_targets(data, rows, first, count, block)
+    for c in range(theta.shape[0]):
+        data.X.score(rows, first, count, theta[c], block[SCORE, c])
+    apply(loss, block, count)
+    for c in range(theta.shape[0]):
+        values, slopes, weights = block[VALUE, c], block[SLOPE, c], block[WEIGHT, 0]
+        value_sum = slope_sum = square_sum = splat(0.0)
+        i = 0
+        while i < count:
+            weight, slope = load(weights, i), load(slopes, i)
+            weighted_slope = weigh(slope, weight)
+            store(slopes, i, weighted_slope)
+            value_sum += weigh(load(values, i), weight)
+            slope_sum += weighted_slope
+            square_sum += weigh(slope * slope, weight)
+            i += LANES
+        data.X.accumulate(rows, first, count, slopes, gradient[c])
+        gradient[c, data.X.n_columns] += sum_lanes(slope_sum)
+        totals[LOSS] += sum_lanes(value_sum)
+        totals[SQUARED_SLOPE] += sum_lanes(square_sum)
+
+
+@kernel
+def fused_pass(
+    data: Data,
+    rows: Selection,
+    start: int,
+    stop: int,
+    loss: Compiled,
+    theta: Array,
+    block: Array,
+    gradient: Array,
+    totals: Array,
+) -> None:
+    """Add the selection's positions from `start` to `stop` to `gradient` and `totals`."""
+    length = block.shape[2]
+    for first in range(start, stop, length):
+        count = min(length, stop - first)
+        add_block(data, rows, first, count, loss, theta, block, gradient, totals)
+
+
+@kernel
+def score_pass(
+    X: Matrix, rows: Selection, start: int, stop: int, theta: Array, scores: Array, out: Array
+) -> bool:
+    """Write out[row, output], a block of `scores.size` rows at a time. True if all are finite."""
+    finite, n_outputs = True, theta.shape[0]
+    for first in range(start, stop, scores.size):
+        count = min(scores.size, stop - first)
+        for c in range(n_outputs):
+            X.score(rows, first, count, theta[c], scores)
+            for i in range(count):
+                put(out, (first + i) * n_outputs + c, get(scores, i))
+                finite &= math.isfinite(get(scores, i))
+    return finite

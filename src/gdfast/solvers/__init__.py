@@ -1,0 +1,1 @@
+"""The algorithms. They work through `backends.base.Rows`, wherever the rows live."""

@@ -1,0 +1,96 @@
+"""How far to go along a direction. Each trial costs a pass, so the first is usually taken."""
+
+import math
+
+import numpy as np
+
+from gdfast.arrays import Array, inner
+from gdfast.backends.base import MomentsRequest
+from gdfast.solvers.automatic.problem import Point, Problem
+
+_TRIALS = 40
+
+
+def search(
+    problem: Problem,
+    start: Point,
+    direction: Array,
+    noise: float,
+    request: MomentsRequest | None,
+) -> tuple[Point, float] | None:
+    """A lower point and its step length, or None. The full step's pass also gathers `request`.
+
+    Changes in value below `noise` mean nothing, and the slope decides alone.
+    """
+    initial_slope = _slope(problem, start, direction, leaving=True)
+    if not initial_slope < 0:
+        return None
+    low, high = (0.0, start.value, initial_slope), None
+    length, best = 1.0, None
+    for trial in range(_TRIALS):
+        point = problem.evaluate(start.phi + length * direction, request if trial == 0 else None)
+        slope = _slope(problem, point, direction, leaving=False)
+        if (
+            exact := _exact_minimum(problem, start, point, length, initial_slope, slope)
+        ) is not None:
+            return exact
+        lower = point.value <= start.value + 1e-4 * length * initial_slope + noise
+        if lower and (best is None or point.value < best[0].value):
+            best = point, length
+        if lower and slope < 0.8 * initial_slope:
+            # Beyond its full step a proximal direction would leave the zeros that it found.
+            if problem.penalty.kinked and high is None:
+                return best
+            low = length, point.value, slope
+        elif lower and slope <= -0.9 * initial_slope:
+            return point, length
+        else:
+            high = length, point.value, slope
+        if high is not None and best is not None and trial >= 6:
+            break
+        length = 4.0 * length if high is None else _between(low, high)
+    return best if best is not None and best[0].value < start.value else None
+
+
+def _slope(problem: Problem, point: Point, direction: Array, leaving: bool) -> float:
+    """The objective's derivative along `direction`, on leaving `point` or on reaching it."""
+    slope = inner(point.gradient, direction)
+    if problem.penalty.l1:
+        w, move = point.phi[:, :-1], direction[:, :-1]
+        side = np.where(w != 0, np.sign(w), np.sign(move) * (1 if leaving else -1))
+        slope += problem.penalty.l1 * inner(side, move)
+    return slope
+
+
+def _exact_minimum(
+    problem: Problem, start: Point, end: Point, length: float, initial_slope: float, slope: float
+) -> tuple[Point, float] | None:
+    """On a parabola the lowest point, and its gradient, follow from two others without a pass."""
+    if not problem.loss.quadratic or problem.penalty.kinked or not slope > initial_slope:
+        return None
+    share = initial_slope / (initial_slope - slope)
+    value = start.value + 0.5 * share * length * initial_slope
+    predicted_end = start.value + 0.5 * length * (initial_slope + slope)
+    keeps_digits = value > 1e-3 * max(start.value, end.value) and share < 100
+    if not keeps_digits or abs(predicted_end - end.value) > 1e-12 * end.value:
+        return None
+    phi = start.phi + share * (end.phi - start.phi)
+    gradient = start.gradient + share * (end.gradient - start.gradient)
+    loss = max(value - problem.penalty.value(phi), 0.0)
+    return Point(phi, value, loss, 2.0 * loss, gradient, end.request, end.moments), share * length
+
+
+def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
+    """The next length to try, from (length, value, slope) on each side of the minimum."""
+    (a, value_a, slope_a), (b, value_b, slope_b) = low, high
+    width = b - a
+    if not (math.isfinite(value_b) and slope_b > slope_a):
+        return a + 0.1 * width
+    as_parabola = slope_a / (slope_a - slope_b)
+    as_corner = (value_b - value_a - slope_b * width) / ((slope_a - slope_b) * width)
+    # A parabola's tangents meet half way. They meet sooner at a corner, and later under a cliff.
+    if as_corner > 0.6:
+        share = max(as_parabola, 0.3 if a else 0.1)
+    else:
+        share = as_corner if as_corner < 0.4 else as_parabola
+    return a + min(max(share, 0.05 if a else 1e-8), 0.9) * width

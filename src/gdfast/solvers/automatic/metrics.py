@@ -1,0 +1,109 @@
+"""Approximations of the inverse curvature. `solve` maps a gradient to the step that undoes it."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from gdfast.arrays import Array
+from gdfast.backends.base import Moments
+from gdfast.kernels.block import CURVATURE, WEIGHT
+from gdfast.solvers.automatic.factor import Factor
+from gdfast.solvers.automatic.problem import Point, Problem
+
+
+class Metric(ABC):
+    #: Whether it can be relied on not to overstate the curvature in any direction.
+    sees_every_direction = True
+
+    @abstractmethod
+    def solve(self, gradient: Array) -> Array: ...
+
+
+class Diagonal(Metric):
+    """Each column's variance under the curvature, about its mean under the curvature."""
+
+    sees_every_direction = False
+
+    def __init__(self, problem: Problem, moments: Moments) -> None:
+        self._mass = np.maximum(moments.first[:, -1:], 1e-300)
+        self._mean = moments.first[:, :-1] / self._mass * problem.fit_intercept
+        variance = moments.second - self._mass * self._mean**2
+        variance = np.maximum(variance, 1e-12 * moments.second)
+        if problem.minimum_norm:  # Equal scales keep every step in the span of the rows.
+            variance = np.broadcast_to(variance.mean(axis=1, keepdims=True), variance.shape)
+        variance = variance + problem.penalty.l2
+        self._inverse = np.divide(1.0, variance, np.zeros_like(variance), where=variance > 0)
+
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        """With `free`, the other coefficients stay where they are."""
+        step = np.empty_like(gradient)
+        slopes = step[:, :-1]
+        np.multiply(self._mean, -gradient[:, -1:], out=slopes)
+        slopes += gradient[:, :-1]
+        slopes *= self._inverse if free is None else self._inverse * free[:, :-1]
+        shift = np.einsum("...j,...j", self._mean, slopes)
+        step[:, -1] = gradient[:, -1] / self._mass[:, 0] - shift
+        return step
+
+
+class Factored(Metric):
+    """One factor that all outputs share, one for each, or one over all of them."""
+
+    def __init__(self, factors: list[Factor], side: int) -> None:
+        self.factors, self.side = factors, side
+
+    def solve(self, gradient: Array) -> Array:
+        sides = gradient.reshape(len(self.factors), -1, self.side)
+        steps = [factor.solve(side) for factor, side in zip(self.factors, sides, strict=True)]
+        return np.concatenate(steps).reshape(gradient.shape)
+
+
+class RowSpace(Metric):
+    """For more columns than rows: B^T B + D, inverted through the small matrix B D^-1 B^T.
+
+    B is the centred rows times their root curvatures. D is the ridge, raised where it is too
+    faint for the inversion to survive rounding.
+    """
+
+    def __init__(self, problem: Problem, point: Point, damping: float) -> None:
+        rows = problem.rows.sample(problem.rows.weights.n_rows)
+        block = rows.pointwise(problem.loss, problem.uncentered(point.phi))
+        curvatures = (block[CURVATURE] + damping) * block[WEIGHT] / rows.weights.total
+        distinct = curvatures[:1] if problem.loss.quadratic else curvatures
+        self._outputs = [_RowSpaceOutput(problem, rows.matrix.X, h) for h in distinct]
+        self.sees_every_direction = all(output.faithful for output in self._outputs)
+
+    def solve(self, gradient: Array) -> Array:
+        sides = gradient.reshape(len(self._outputs), -1, gradient.shape[1])
+        return np.concatenate([out.solve(g) for out, g in zip(self._outputs, sides, strict=True)])
+
+
+class _RowSpaceOutput:
+    def __init__(self, problem: Problem, X: Array, h: Array) -> None:
+        self._mass, self._ridged = max(h.sum(), 1e-300), problem.penalty.l2 > 0
+        rows = X - problem.center
+        self._mean = h @ rows / self._mass * problem.fit_intercept
+        rows -= self._mean
+        rows *= np.sqrt(h)[:, None]
+        variance = np.einsum("ij,ij->j", rows, rows)
+        if problem.minimum_norm:
+            variance[:] = variance.mean()
+        faintest = 1e-13 * len(variance) * variance
+        diagonal = np.maximum(faintest, problem.penalty.l2)
+        self.faithful = not self._ridged or bool(faintest.max() <= problem.penalty.l2)
+        self._scale = np.divide(1.0, np.sqrt(diagonal), np.zeros_like(diagonal), where=diagonal > 0)
+        rows *= self._scale
+        gram = rows @ rows.T
+        gram[np.diag_indices_from(gram)] += 1.0
+        self._rows, self._factor = rows, cho_factor(gram, overwrite_a=True, check_finite=False)
+
+    def solve(self, gradient: Array) -> Array:
+        scaled = (gradient[:, :-1] - self._mean * gradient[:, -1:]) * self._scale
+        dual = cho_solve(self._factor, self._rows @ scaled.T, check_finite=False)
+        if self._ridged:
+            slopes = scaled - dual.T @ self._rows
+        else:  # The gradient lies in the rows' span, and this form keeps the step there too.
+            slopes = cho_solve(self._factor, dual, check_finite=False).T @ self._rows
+        slopes *= self._scale
+        return np.column_stack([slopes, gradient[:, -1] / self._mass - slopes @ self._mean])

@@ -1,0 +1,163 @@
+"""Which curvature to pay for. Costs are rough counts of CPU cycles; only their ratios matter."""
+
+import enum
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast.backends.base import MomentsRequest
+from gdfast.solvers.automatic.problem import Problem
+
+#: The longest side of a matrix that is formed and factored.
+MAX_FACTOR = 4096
+_MAX_MOMENT_ENTRIES = 2 * MAX_FACTOR**2
+_DIGITS = math.log(1e9)  # How far the gap has to fall.
+_NEWTON_STEPS = 7
+
+
+class Shape(enum.Enum):
+    DIAGONAL = enum.auto()
+    ROW_SPACE = enum.auto()  # Through the rows' own Gram matrix, when columns outnumber them.
+    BLOCKS = enum.auto()  # One matrix for each output.
+    COUPLED = enum.auto()  # One matrix over all the multinomial's outputs.
+
+
+class Plan(NamedTuple):
+    shape: Shape
+    sample_rows: int | None = None  # None for all rows.
+
+
+class Planner:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, rows = problem, problem.rows
+        self._m, self._n, self._k = rows.weights.n_rows, rows.n_columns, problem.n_outputs
+        self._sparse = rows.sparse_entries is not None
+        self._entries = self._n if rows.sparse_entries is None else rows.sparse_entries
+        per_entry = 2.0 + 4.0 * self._k if self._sparse else 0.8 + 0.5 * self._k
+        self._row = per_entry * self._entries + self._k * (4 if problem.loss.quadratic else 20)
+        self.pass_cost = rows.pass_overhead + self._m * self._row + 60 * self._k * self._n
+        self._largest_sample = min(self._m // 4, rows.largest_sample())
+        self._shapes = [shape for shape in (Shape.BLOCKS, Shape.COUPLED) if self._fits(shape)]
+
+    def request(self, shape: Shape, damping: float) -> MomentsRequest:
+        if shape is Shape.COUPLED:
+            pairs = np.column_stack(np.tril_indices(self._k))
+        else:
+            pairs = np.arange(self._n_pairs(shape)).repeat(2).reshape(-1, 2)
+        full = shape in (Shape.BLOCKS, Shape.COUPLED)
+        return MomentsRequest(self._problem.center, pairs.astype(np.int64), full, damping)
+
+    def cost(self, plan: Plan) -> float:
+        """Of gathering and factoring a plan's curvature, beyond the pass that it rides on."""
+        m, n, pairs = plan.sample_rows or self._m, self._n, self._n_pairs(plan.shape)
+        if plan.shape is Shape.DIAGONAL:
+            return pairs * (m * self._entries * (4.0 if self._sparse else 0.7) + 30 * n)
+        if plan.shape is Shape.ROW_SPACE:
+            return pairs * (m * n * (0.08 * m + 20) + m**3 / 15)
+        per_pair = (1.5 if self._sparse else 0.085) * self._entries**2 + 1.5 * self._entries + 8
+        side, count = (self._k * (n + 1), 1) if plan.shape is Shape.COUPLED else (n + 1, pairs)
+        copy = m * (4 * self._entries + self._row + 100) if plan.sample_rows else 0
+        return m * pairs * per_pair + count * (side**3 / 15 + 40 * side**2 + 1e5) + copy
+
+    def first(self) -> Plan:
+        """The plan with the least expected cost to the optimum."""
+        if not (plans := self._factored_plans()):
+            return Plan(Shape.DIAGONAL)
+        best = min(plans, key=self._total)
+        affordable = self._total(best) < max(12 * self.pass_cost, 3e7)
+        if affordable or self._problem.minimum_norm:
+            return best
+        check = self.cheapest_check()
+        diagonal = self._diagonal_passes() * self.pass_cost + (self.cost(check) if check else 0)
+        return best if self._total(best) <= diagonal else Plan(Shape.DIAGONAL)
+
+    def after(self, plan: Plan) -> Plan:
+        """What to try when `plan` makes slow progress. At the top, the same at the new point."""
+        if plan.shape is Shape.DIAGONAL:
+            return min(self._factored_plans(), key=self._total, default=plan)
+        if plan.shape is Shape.ROW_SPACE:
+            return self.exact() or plan if self._problem.loss.quadratic else plan
+        options = []
+        if plan.sample_rows:
+            more = 4 * plan.sample_rows
+            options.append(Plan(plan.shape, more if more <= self._largest_sample else None))
+        if plan.shape is Shape.BLOCKS and Shape.COUPLED in self._shapes:
+            options += [option for option in self._samples(Shape.COUPLED) if option][:1]
+        return min(options, key=self.cost, default=plan)
+
+    def exact(self) -> Plan | None:
+        return Plan(self._shapes[-1]) if self._shapes else None
+
+    def cheapest_check(self) -> Plan | None:
+        """The cheapest curvature that sees every direction, to confirm a diagonal's verdict."""
+        plans = self._factored_plans()
+        if self._shapes and (few := 2 * self._n + 64) <= self._largest_sample:
+            plans.append(Plan(self._shapes[0], few))
+        return min(plans, key=self.cost, default=None)
+
+    def _fits(self, shape: Shape) -> bool:
+        if shape is Shape.COUPLED:
+            return self._problem.coupled and self._k * (self._n + 1) <= MAX_FACTOR
+        if self._problem.coupled and self._problem.penalty.kinked:
+            return False  # The proximal step learns nothing about what blocks leave out.
+        return self._n < MAX_FACTOR and self._n_pairs(shape) * self._n**2 <= _MAX_MOMENT_ENTRIES
+
+    def _n_pairs(self, shape: Shape) -> int:
+        if shape is Shape.COUPLED:
+            return self._k * (self._k + 1) // 2
+        return 1 if self._problem.loss.quadratic else self._k
+
+    def _factored_plans(self) -> list[Plan]:
+        plans = [plan for shape in self._shapes for plan in self._samples(shape)]
+        wide = not self._sparse and self._m < min(self._n, MAX_FACTOR)
+        if wide and not self._problem.penalty.kinked:
+            copies = (
+                self._m * self._n_pairs(Shape.ROW_SPACE) * 8 // self._problem.rows.dtype.itemsize
+            )
+            worthwhile = not plans or self._n > 200  # A small full factor is more robust.
+            if worthwhile and copies <= self._problem.rows.largest_sample():
+                plans.append(Plan(Shape.ROW_SPACE))
+        return plans
+
+    def _samples(self, shape: Shape) -> list[Plan]:
+        """Plans of one shape, from the smallest useful sample to all rows."""
+        sizes = []
+        size = max(6 * self._side(shape), 2000)
+        while size <= self._largest_sample:
+            sizes.append(size)
+            size += size // 2
+        return [*(Plan(shape, size) for size in sizes), Plan(shape)]
+
+    def _side(self, shape: Shape) -> int:
+        """The parameters whose curvature a sample has to pin down, in rows that each takes."""
+        return (self._n + 1) * (self._k // 2 if shape is Shape.COUPLED else 1)
+
+    def _total(self, plan: Plan) -> float:
+        quadratic, cost = self._problem.loss.quadratic, self.cost(plan)
+        # Leaving out how classes compete slows the multinomial to a linear rate.
+        partial = self._problem.coupled and plan.shape is not Shape.COUPLED
+        floor = 25 * self.pass_cost * partial
+        if plan.sample_rows is None:
+            return (1 if quadratic else _NEWTON_STEPS) * (cost + self.pass_cost) + floor
+        # Each pass divides the gap by about the sample's rows per parameter.
+        useful = plan.sample_rows / self._side(plan.shape) / (1 if quadratic else 2)
+        passes = 0.5 + _DIGITS / math.log(useful)
+        warm_up = 0 if quadratic else 0.5 * cost + 6 * (plan.sample_rows * self._row + 3e5)
+        return cost + warm_up + passes * self.pass_cost + floor
+
+    def _diagonal_passes(self) -> float:
+        """From how unevenly the probe's columns share their variance among directions."""
+        X = self._problem.probe.matrix.X
+        if self._problem.probe.matrix.is_sparse or len(X) < 64:
+            return 60.0
+        X = X - self._problem.center
+        X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)) + 1e-300
+        # For independent rows, the mean squared product is the sum of the squared eigenvalues.
+        products = np.concatenate([np.einsum("ij,ij->i", X[lag:], X[:-lag]) for lag in range(1, 7)])
+        variance = max(float(np.mean(products**2)) / self._n - 1.0, 0.0)
+        aspect = min(self._n / self._m, self._m / self._n)
+        rate = min(max(variance / (1.0 + variance), aspect, 0.02), 0.999)
+        if not self._problem.loss.quadratic:
+            rate = rate**0.6
+        return 2.0 + _DIGITS / -math.log(rate) + 25 * self._problem.coupled

@@ -1,0 +1,70 @@
+"""L1 on many columns: solve on the few that matter, and let in any that the rest shows to."""
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.solvers.automatic.newton import Newton, Outcome
+from gdfast.solvers.automatic.plans import Plan
+from gdfast.solvers.automatic.problem import Point, Problem
+from gdfast.solvers.monitor import Monitor
+
+_FIRST_SIZE = 100
+
+
+def descend(
+    problem: Problem, start: Array | None, tol: float, monitor: Monitor, plan: Plan | None = None
+) -> Outcome:
+    """Minimise a smooth loss, through working sets where they pay."""
+    if problem.penalty.l1 and problem.rows.n_columns > 3 * _FIRST_SIZE:
+        point = problem.evaluate(problem.constant_model() if start is None else start)
+        if np.isfinite(point.value):
+            result = _grow(problem, point, tol, monitor)
+            if isinstance(result, Outcome):
+                return result
+            start = result.phi if result is not point else start
+    return Newton(problem, tol, monitor).run(start, plan)
+
+
+def _grow(problem: Problem, point: Point, tol: float, monitor: Monitor) -> Outcome | Point:
+    """The outcome or, once the set is too large to be worth copying, the point reached."""
+    n, accuracy, size = problem.rows.n_columns, max(tol, 1e-4), _FIRST_SIZE
+    while True:
+        active = point.phi[:, :-1].any(axis=0)
+        size = max(size, 2 * np.count_nonzero(active))
+        closeness = np.where(active, np.inf, _pull(problem, point))
+        if size > n // 2:
+            return point
+        columns = np.sort(np.argpartition(-closeness, size)[:size])
+        if (part := _restricted(problem, columns)) is None:
+            return point
+        kept = np.append(columns, n)
+        outcome = Newton(part, accuracy, Monitor(monitor.max_iter)).run(point.phi[:, kept])
+        phi = np.zeros_like(point.phi)
+        phi[:, kept] = outcome.point.phi
+        before, point = point, problem.evaluate(phi)
+        reason = monitor.record(point.value, *map(problem.uncentered, (before.phi, phi)))
+        complete = np.delete(_pull(problem, point), columns).max() <= problem.penalty.l1 * (
+            1 + 1e-9
+        )
+        if complete and accuracy == tol:
+            return outcome._replace(point=point)
+        if reason or outcome.reason not in ("tol", "max_iter"):
+            return outcome._replace(point=point, reason=reason or outcome.reason)
+        if complete or before.value - point.value <= accuracy * abs(point.value):
+            size += size // 2 * (accuracy == tol)
+            accuracy = tol
+
+
+def _pull(problem: Problem, point: Point) -> Array:
+    """For each column, the L1 strength that it takes to hold its coefficients at zero."""
+    gradient = point.gradient[:, :-1]
+    return (-gradient if problem.penalty.positive else np.abs(gradient)).max(axis=0)
+
+
+def _restricted(problem: Problem, columns: Array) -> Problem | None:
+    rows, probe = problem.rows.select_columns(columns), problem.probe.select_columns(columns)
+    if rows is None or probe is None:
+        return None
+    return problem.but(
+        rows=rows, probe=probe, center=problem.center[columns], magnitude=problem.magnitude[columns]
+    )

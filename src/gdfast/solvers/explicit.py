@@ -1,0 +1,160 @@
+"""The epoch loop for a given step: when it has settled, and when it has blown up."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from gdfast.arrays import EPSILON, Array
+from gdfast.backends.base import Rows
+from gdfast.backends.descent import Descent, Epochs
+from gdfast.errors import DivergenceError
+from gdfast.solvers.monitor import Monitor, Solution
+from gdfast.solvers.stable_step import stable_step
+
+_FIRST_BURST = 32
+#: As multiples of the objective before any training: no run comes back from the first, and a run
+#: that can run away has done so if it ends above the second.
+_HOPELESS, _BLOWN_UP = 1e15, 100.0
+_RISING_EPOCHS = 5
+_FEW_ROWS = 256
+
+
+class Run(ABC):
+    """Something to descend on."""
+
+    def __init__(self, descent: Descent) -> None:
+        self.descent = descent
+        self.start = descent.theta.copy()
+
+    @abstractmethod
+    def epochs(self, limit: int) -> Epochs:
+        """Advance by at least one epoch and at most `limit`."""
+
+    @abstractmethod
+    def objective(self, theta: Array) -> float:
+        """The exact objective. NaN if anything about it is not finite."""
+
+    @abstractmethod
+    def stable_step(self) -> float | None:
+        """A learning rate to suggest after a blow-up."""
+
+    @cached_property
+    def untrained(self) -> float:
+        """The size of the objective before any training."""
+        return abs(self.objective(self.start))
+
+    def plainly_trained(self, objective: float) -> bool:
+        """A cheap test that saves working out `untrained`."""
+        return False
+
+    def diverged(self, epoch: int) -> DivergenceError:
+        step = self.stable_step()
+        advice = "a smaller learning_rate" if step is None else f"learning_rate={step:.3g}"
+        return DivergenceError(
+            f"the run diverged at epoch {epoch} with learning_rate="
+            f"{self.descent.schedule.initial:g}; {advice} would be stable",
+            epoch,
+            step,
+        )
+
+
+class RowsRun(Run):
+    def __init__(self, rows: Rows, descent: Descent) -> None:
+        super().__init__(descent)
+        self.rows = rows
+
+    def epochs(self, limit: int) -> Epochs:
+        return self.rows.epochs(self.descent, limit)
+
+    def objective(self, theta: Array) -> float:
+        sums = self.rows.sums(self.descent.loss, theta)
+        value = sums.loss / self.rows.weights.total + self.descent.penalty.value(theta)
+        return value if np.isfinite(sums.gradient).all() else np.nan
+
+    @cached_property
+    def untrained(self) -> float:
+        # A start near the optimum must not make ordinary noise look like a blow-up.
+        at_zero = abs(self.objective(np.zeros_like(self.start)))
+        return max(at_zero, abs(self.objective(self.start))) if self.start.any() else at_zero
+
+    def plainly_trained(self, objective: float) -> bool:
+        if self.rows.weights.n_rows <= _FEW_ROWS:
+            return False
+        few = self.rows.sample(_FEW_ROWS)
+        return objective <= few.sums(self.descent.loss, 0 * self.start).loss / few.weights.total
+
+    def stable_step(self) -> float:
+        return stable_step(self.rows, self.descent, self.start)
+
+    def diverged(self, epoch: int) -> DivergenceError:
+        self.rows.check_finite()  # Bad data looks just like a blow-up.
+        return super().diverged(epoch)
+
+
+def solve(run: Run, tol: float | None, monitor: Monitor) -> Solution:
+    """Run epochs until the monitor stops them, or the objective changes by under `tol` of itself.
+
+    Short epochs run in growing bursts, and those after the one that stops the run are dropped.
+    """
+    theta, recent, burst, reason = run.start, np.empty(0), _FIRST_BURST, None
+    first = None
+    while reason is None:
+        limit = 1 if monitor.observer else min(burst, monitor.max_iter - monitor.n_iter)
+        objectives, thetas = run.epochs(limit)
+        burst *= 4
+        first = objectives[0] if first is None else first
+
+        sound = _count_sound(run, objectives, thetas, first)
+        if sound == 0:
+            raise run.diverged(monitor.n_iter + 1)
+        settled = _count_until_settled(recent[-2:], objectives[:sound], tol, first)
+        count, reason = monitor.record_many(
+            objectives[: settled or sound], theta, thetas[: settled or sound]
+        )
+        if count == settled and reason in (None, "max_iter"):
+            reason = "tol"
+        if reason is None and sound < len(objectives):
+            raise run.diverged(monitor.n_iter + 1)
+        theta = thetas[count - 1]
+        recent = np.concatenate([recent, objectives[:count]])[-_RISING_EPOCHS:]
+
+    theta = theta.copy()
+    objective = run.objective(theta)
+    if _ended_badly(run, objective, recent):
+        raise run.diverged(monitor.n_iter)
+    return Solution(theta, objective, reason, reason in ("tol", "target_loss", "step_tol"))
+
+
+def _count_sound(run: Run, objectives: Array, thetas: Array, first: float) -> int:
+    """How many epochs come before the first that blew up."""
+    sound = np.isfinite(objectives) & np.isfinite(thetas).reshape(len(thetas), -1).all(axis=1)
+    if (objectives > _HOPELESS * abs(first)).any() and run.untrained > 0:
+        sound &= objectives <= _HOPELESS * run.untrained
+    return len(sound) if sound.all() else int(np.argmin(sound))
+
+
+def _count_until_settled(
+    earlier: Array, objectives: Array, tol: float | None, first: float
+) -> int | None:
+    """Two small changes in a row count; one alone may be the turning point of a swing."""
+    if tol is None:
+        return None
+    values = np.concatenate([earlier, objectives])
+    # An objective that falls to zero never settles relative to itself.
+    small = np.abs(np.diff(values)) <= tol * np.maximum(np.abs(values[1:]), EPSILON * abs(first))
+    twice = small[1:] & small[:-1]
+    return int(np.argmax(twice)) + 3 - len(earlier) if twice.any() else None
+
+
+def _ended_badly(run: Run, objective: float, recent: Array) -> bool:
+    """A blow-up that `max_iter` cut short is still one."""
+    if not np.isfinite(objective):
+        return True
+    descent = run.descent
+    if run.plainly_trained(objective) or objective <= run.untrained or run.untrained == 0:
+        return False
+    if descent.optimizer.adaptive or descent.loss.bounded_slope:
+        return objective > _HOPELESS * run.untrained
+    rising = len(recent) == _RISING_EPOCHS and bool((np.diff([*recent, objective]) > 0).all())
+    return rising or objective > _BLOWN_UP * run.untrained

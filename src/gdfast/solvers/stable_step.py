@@ -1,0 +1,87 @@
+"""A learning rate that is stable on the data at hand."""
+
+import numpy as np
+
+from gdfast.arrays import Array, inner
+from gdfast.backends.base import Rows
+from gdfast.backends.descent import Descent, Standardization
+from gdfast.backends.host import HostRows
+from gdfast.kernels.block import CURVATURE, SLOPE, VALUE
+from gdfast.losses import LogLinkLoss, SquaredError
+from gdfast.optimizers import Adagrad, Momentum
+
+_SAMPLE_ROWS = 4096
+_POWER_ITERATIONS = 12
+
+
+def stable_step(rows: Rows, descent: Descent, start: Array) -> float:
+    """1 / L, for the curvature L that one batch can show; for adaptive rules, a safe distance."""
+    n = rows.n_columns
+    scaling = descent.standardization or Standardization(np.empty(0), np.ones(n))
+    batch_size = min(descent.batch_size or rows.weights.n_rows, rows.weights.n_rows)
+    spread = _top_eigenvalue(rows, scaling, descent.fit_intercept)
+    if batch_size < rows.weights.n_rows:
+        spread += _heaviest_row(rows, scaling, descent.fit_intercept) / batch_size
+    spread = spread or 1.0
+
+    curvature, distance = _loss_scales(rows.sample(_SAMPLE_ROWS), descent, start)
+    rule = descent.optimizer
+    if rule.adaptive:
+        # Every parameter moves by about the rate at once. Adagrad's moves then shrink fast.
+        return (1.0 if isinstance(rule, Adagrad) else 0.1) * distance / np.sqrt(spread * (n + 1))
+    step = 1.0 / (curvature * spread + descent.penalty.l2 * scaling.inverse_scale.max() ** 2)
+    noisy = batch_size < rows.weights.n_rows or descent.loss.max_curvature is None
+    return float(step * (1.0 - rule.momentum if isinstance(rule, Momentum) and noisy else 1.0))
+
+
+def _loss_scales(sample: HostRows, descent: Descent, start: Array) -> tuple[float, float]:
+    """A bound on the loss's curvature, and how far the scores have to travel."""
+    loss = descent.loss
+    block = sample.pointwise(loss, start)
+    value, slope = np.abs(block[VALUE]).mean(), np.abs(block[SLOPE]).mean()
+    distance = 2.0 * value / slope if 0 < value < np.inf and slope > 0 else 1.0
+    if loss.max_curvature is not None:
+        return loss.max_curvature, distance
+    # Where the curvature has no bound, it is highest at the start or where scores meet targets.
+    curvature = max(block[CURVATURE].max(), slope / distance)
+    if isinstance(loss, LogLinkLoss):
+        return max(curvature, np.abs(block[SLOPE]).max()), min(distance, 1.0)
+    return curvature or 1.0, distance
+
+
+def _top_eigenvalue(rows: Rows, scaling: Standardization, fit_intercept: bool) -> float:
+    """Of the mean of x x^T over the scaled rows, by power iteration on differences of gradients."""
+    center = scaling.center if scaling.center.size else np.zeros(rows.n_columns)
+    scale = np.append(scaling.inverse_scale, float(fit_intercept))
+    theta = np.zeros((rows.n_targets, rows.n_columns + 1))
+    origin = rows.sums(SquaredError(), theta)
+    # Large against y, so that the difference of two gradients keeps its digits.
+    length = 1e3 * np.sqrt(origin.loss / rows.weights.total) or 1.0
+    vector = np.random.default_rng(0).uniform(0.0, 1.0, len(scale))
+    eigenvalue = np.sqrt(inner(vector, vector))
+    for _ in range(_POWER_ITERATIONS):
+        theta[0] = vector * scale * (length / eigenvalue)
+        theta[0, -1] -= inner(center, theta[0, :-1])
+        product = rows.sums(SquaredError(), theta).gradient[0] - origin.gradient[0]
+        product[:-1] -= center * product[-1]
+        vector = product * scale / (length * rows.weights.total)
+        eigenvalue = np.sqrt(inner(vector, vector))
+        if eigenvalue == 0:
+            break
+    return float(eigenvalue)
+
+
+def _heaviest_row(rows: Rows, scaling: Standardization, fit_intercept: bool) -> float:
+    """The largest weight times squared length of a scaled row, the mean weight being 1."""
+    center = scaling.center if scaling.center.size else np.zeros(rows.n_columns)
+    squared_scale, heaviest = scaling.inverse_scale**2, 0.0
+    for piece in rows.pieces():
+        X = piece.matrix.X.astype(np.float64)
+        if piece.matrix.is_sparse:
+            lengths = X.multiply(X) @ squared_scale - 2 * (X @ (center * squared_scale))
+            lengths += inner(center**2, squared_scale)
+        else:
+            lengths = (X - center) ** 2 @ squared_scale
+        weights = 1.0 if piece.sample_weight is None else piece.sample_weight
+        heaviest = max(heaviest, float(((lengths + fit_intercept) * weights).max()))
+    return heaviest * rows.weights.n_rows / rows.weights.total
