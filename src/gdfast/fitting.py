@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast import inputs, loading, losses, optimizers, schedules
+from gdfast import loading, losses, optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent
 from gdfast.errors import ConvergenceWarning, check_count, check_number
-from gdfast.loading import Dataset
+from gdfast.loading import Dataset, inputs
 from gdfast.losses import BaseLoss, Perceptron
 from gdfast.optimizers import Optimizer
 from gdfast.penalty import Penalty

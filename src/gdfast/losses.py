@@ -276,16 +276,21 @@ class Tweedie(LogLinkLoss):
     def accepts(self, y: Array) -> Array:
         return y >= 0
 
+    def target_term(self, z: float, y: float) -> float:
+        """y mu^(1-p), which is zero for a zero target however small mu is."""
+        term = y * exp((1.0 - self.power) * z)
+        return term if y > 0.0 else 0.0
+
     def value(self, z: float, y: float) -> float:
         a, b = 1.0 - self.power, 2.0 - self.power
-        return exp(b * log(y)) * (1.0 / (a * b)) - y * exp(a * z) * (1 / a) + exp(b * z) * (1 / b)
+        return (exp(b * log(y)) - b * self.target_term(z, y) + a * exp(b * z)) * (1.0 / (a * b))
 
     def derivative(self, z: float, y: float) -> float:
-        return exp((2.0 - self.power) * z) - y * exp((1.0 - self.power) * z)
+        return exp((2.0 - self.power) * z) - self.target_term(z, y)
 
     def curvature(self, z: float, y: float) -> float:
         a, b = 1.0 - self.power, 2.0 - self.power
-        return b * exp(b * z) - a * y * exp(a * z)
+        return b * exp(b * z) - a * self.target_term(z, y)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gdfast import inputs, optimizers, schedules
+from gdfast import optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.errors import check_number
+from gdfast.loading import inputs
 from gdfast.losses import BaseLoss
 from gdfast.optimizers import Optimizer
 from gdfast.penalty import Penalty

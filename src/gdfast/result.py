@@ -88,7 +88,7 @@ class FitResult(Result):
         return loading.map_rows(self._predictions, self.decision_function(X))
 
     def predict_proba(self, X: Any) -> Any:
-        """For `log_loss` and `multinomial`, the probability of each of `classes` in the last axis."""
+        """For `log_loss` and `multinomial`, the chance of each of `classes`, in the last axis."""
         if not isinstance(self.loss, LogLoss | Multinomial):
             raise TypeError(f"{type(self.loss).__name__} does not model probabilities")
         return loading.map_rows(self.loss.probabilities, self.decision_function(X))

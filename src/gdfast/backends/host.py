@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends import host_epochs
 from gdfast.backends.base import (
     COPY_BYTES,
     Moments,
@@ -20,6 +19,7 @@ from gdfast.backends.base import (
     spread_positions,
 )
 from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends.host_epochs import EpochRunner
 from gdfast.backends.matrix import HostMatrix, check_finite, pad_columns
 from gdfast.backends.threads import fold
 from gdfast.jit.simd import LANES, padded
@@ -123,9 +123,10 @@ class HostRows(Rows):
         check_finite("y", self.y)
 
     def epochs(self, descent: Descent, limit: int) -> Epochs:
-        if host_epochs.is_threaded_batch_descent(self, descent):
+        runner = EpochRunner(self, descent)
+        if runner.is_threaded_batch_descent:
             return super().epochs(descent, limit)
-        return host_epochs.run(self, descent, limit)
+        return runner.run(limit)
 
     def _sums_with_moments(self, loss: BaseLoss, theta: Array, request: MomentsRequest) -> Sums:
         n, n_pairs, matrix = self.n_columns, len(request.pairs), self.matrix

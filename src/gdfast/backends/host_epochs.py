@@ -1,6 +1,10 @@
-"""Explicit-step epochs on the CPU: which kernel runs them, and in what pieces."""
+"""Explicit-step epochs on the CPU: which kernel runs them, and in what pieces.
 
-from collections.abc import Iterator
+Steps follow one another, but fetching their rows need not wait. So a long epoch is cut into
+stretches, and while one thread steps through a stretch the others gather the next.
+"""
+
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,12 +12,13 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent, Epochs, ScikitLearnVariant
 from gdfast.backends.matrix import pad_columns
-from gdfast.jit.simd import padded
-from gdfast.kernels.block import compile_slopes, new_block
+from gdfast.backends.threads import fold
+from gdfast.kernels.block import compile_single_slope, compile_slopes, new_block
 from gdfast.kernels.dense import ColumnMajor, RowMajor
 from gdfast.kernels.fused import Data
-from gdfast.kernels.mini_batch import Stretch, mini_batch_epochs
-from gdfast.kernels.per_sample import PlainStep, plain_epochs
+from gdfast.kernels.gather import gather_rows
+from gdfast.kernels.mini_batch import Crew, Stretch, mini_batch_epochs
+from gdfast.kernels.per_sample import ManyScores, OneScore, PlainStep, plain_epochs
 from gdfast.kernels.selection import Listed
 from gdfast.kernels.shuffle import draw_slides, fill_order
 from gdfast.optimizers import GD
@@ -22,133 +27,195 @@ if TYPE_CHECKING:
     from gdfast.backends.host import HostRows
 
 _STRETCH_CYCLES = 3e7  # Ctrl-C is noticed between stretches.
-_STRETCH_ROWS = 1 << 16  # Their order and rates stay in cache.
-_THREADED_BATCH_CYCLES = 6e5
+_STRETCH_BYTES = 6 << 20  # Two stretches stay in the cache that the threads share.
+_THREADED_BATCH_CYCLES = 1e7
+_WAKING_CYCLES = 5e5
+_PART_CYCLES = 3000  # Threads that meet more often than this mostly wait for each other.
+_MISS_CYCLES = 80
+_GATHER_PARTS = 5
+_SHORT_ROW_BYTES = 160
 
 
-def is_threaded_batch_descent(rows: "HostRows", descent: Descent) -> bool:
-    n_rows = rows.weights.n_rows
-    whole = descent.variant is None and (descent.batch_size or n_rows) >= n_rows
-    return whole and _deserves_threads(rows, descent, n_rows)
+class EpochRunner:
+    def __init__(self, rows: "HostRows", descent: Descent) -> None:
+        self.rows, self.descent, self.matrix = rows, descent, rows.matrix
+        self.visited = None if descent.variant else rows.weighted_rows
+        self.n_rows = self.matrix.n_rows if self.visited is None else len(self.visited)
+        self.batch_size = min(descent.batch_size or self.n_rows, self.n_rows)
+        self.mean_weight = 1.0 if descent.variant else rows.weights.total / rows.weights.n_rows
+        self.row_cycles = self.matrix.row_cycles(len(descent.theta))
+        self.plain = self._is_plain()
+        self.threaded = (
+            not self.plain and self.batch_size * self.row_cycles >= _THREADED_BATCH_CYCLES
+        )
+        self.slides: Array | None = None
+        self.by_column = isinstance(self.matrix.layout, ColumnMajor)
+        self.row_bytes = self.matrix.row_entries * self.matrix.X.dtype.itemsize
+        # Short rows wait on memory's latency, of which each thread can hide only so much.
+        scattered = descent.rng is not None and not self.matrix.is_sparse
+        cycles = self.batch_size * (self.row_cycles + _MISS_CYCLES * scattered)
+        shares = cycles / (_PART_CYCLES + 3 * descent.theta.size)
+        self.batch_parts = (
+            1 if self.plain or shares < 2 else min(2 ** (1 + int(math.log(shares / 2, 8))), 16)
+        )
+        short = self.row_bytes <= _SHORT_ROW_BYTES and self.batch_parts == 1
+        self.gathers = self.by_column or (scattered and short)
 
+    @property
+    def is_threaded_batch_descent(self) -> bool:
+        return (
+            self.batch_size == self.n_rows
+            and self.n_rows * self.row_cycles > 2 * _WAKING_CYCLES
+            and not self.plain
+        )
 
-def run(rows: "HostRows", descent: Descent, limit: int) -> Epochs:
-    """Run one long epoch in pieces, or up to `limit` short ones at once."""
-    visited = None if descent.variant else rows.weighted_rows
-    n_rows = rows.matrix.n_rows if visited is None else len(visited)
-    batch_size = min(descent.batch_size or n_rows, n_rows)
-    plain = _is_plain(rows, descent, batch_size, n_rows)
-    row_cycles = rows.matrix.row_cycles(len(descent.theta)) + 30
-    if not plain:
-        row_cycles += 5 * descent.theta.size / batch_size
-    # A stretch also copies the parameters a few times, which must not outweigh its rows.
-    cycles = max(_STRETCH_CYCLES, 100 * descent.theta.size)
-    length = int(min(cycles / row_cycles, max(_STRETCH_ROWS, descent.theta.size)))
-    length = max(length // batch_size, 1) * batch_size
-    n_epochs = max(min(length // n_rows, limit, (1 << 20) // descent.theta.size), 1)
+    def run(self, limit: int) -> Epochs:
+        """Run one long epoch in stretches, or up to `limit` short ones at once."""
+        descent, length = self.descent, self._stretch_length()
+        n_epochs = max(min(length // self.n_rows, limit, (1 << 20) // descent.theta.size), 1)
+        if descent.rng is not None and self.batch_size < self.n_rows:
+            self.slides = draw_slides(descent.rng, self.n_rows, n_epochs)
 
-    shuffled = descent.rng is not None and batch_size < n_rows
-    objectives = np.zeros(n_epochs)
-    for order in _orders(descent.rng if shuffled else None, n_rows, n_epochs, length):
-        order = order if visited is None else visited[order]
-        if not plain and _deserves_threads(rows, descent, batch_size):
-            piece = _threaded_batches(rows, descent, order[0], batch_size)
+        if self.threaded:
+            objectives, thetas = self._threaded_batches()
+        elif length >= self.n_rows:
+            data = (
+                self.rows.take(np.arange(self.matrix.n_rows)).data
+                if self.by_column
+                else self.rows.data
+            )
+            objectives, thetas = self._step_through(data, self._order(0, self.n_rows, n_epochs))
+        elif self.gathers:
+            objectives, thetas = self._gathered_stretches(length)
         else:
-            piece = _compiled_batches(rows, descent, order, batch_size, plain)
-        objectives += piece.objectives
-    descent.epochs_done += n_epochs
-    rows.n_passes += n_epochs
-    return Epochs(objectives / n_rows, piece.thetas)
+            objectives = np.zeros(1)
+            for start in range(0, self.n_rows, length):
+                order = self._order(start, min(start + length, self.n_rows))
+                objective, thetas = self._step_through(self.rows.data, order)
+                objectives += objective
+        descent.epochs_done += n_epochs
+        self.rows.n_passes += n_epochs
+        return Epochs(objectives / self.n_rows, thetas)
 
+    def _is_plain(self) -> bool:
+        """Whether to add rows straight to the parameters, without a pass over all of those."""
+        descent = self.descent
+        if type(descent.optimizer) is not GD or descent.standardization is not None:
+            return False
+        few_entries = self.batch_size * self.matrix.row_entries < self.matrix.n_columns
+        partial = self.batch_size < self.n_rows
+        return descent.batch_size == 1 or (few_entries and partial and descent.penalty.l1 == 0)
 
-def _deserves_threads(rows: "HostRows", descent: Descent, batch_size: int) -> bool:
-    return batch_size * rows.matrix.row_cycles(len(descent.theta)) >= _THREADED_BATCH_CYCLES
+    def _stretch_length(self) -> int:
+        size = self.descent.theta.size
+        row_cycles = self.row_cycles + (0 if self.plain else 5 * size / self.batch_size)
+        row_bytes = 24 + self.row_bytes * self.gathers
+        length = min(_STRETCH_CYCLES / row_cycles, _STRETCH_BYTES / row_bytes)
+        # A stretch also copies the parameters a few times, which must not outweigh its rows.
+        length = max(length, 100 * size / row_cycles)
+        return max(int(length) // self.batch_size, 1) * self.batch_size
 
-
-def _is_plain(rows: "HostRows", descent: Descent, batch_size: int, n_rows: int) -> bool:
-    """Whether to add rows straight to the parameters, without a pass over all of those."""
-    if type(descent.optimizer) is not GD or descent.standardization is not None:
-        return False
-    if batch_size == 1:
-        return n_rows > 1 or descent.batch_size == 1
-    few_entries = batch_size * rows.matrix.row_entries < rows.n_columns
-    return few_entries and descent.penalty.l1 == 0 and batch_size < n_rows
-
-
-def _orders(
-    rng: np.random.Generator | None, n_rows: int, n_epochs: int, length: int
-) -> Iterator[Array]:
-    """Pieces order[epoch, position] of at most `length` positions."""
-    slides = None if rng is None else draw_slides(rng, n_rows, n_epochs)
-    for start in range(0, n_rows, length):
-        order = np.empty((n_epochs, min(length, n_rows - start)), np.int64)
-        if slides is None:
-            order[:] = np.arange(start, start + order.shape[1])
+    def _order(self, start: int, stop: int, n_epochs: int = 1) -> Array:
+        """order[epoch, i], the rows at positions `start` to `stop`."""
+        order = np.empty((n_epochs, stop - start), np.int64)
+        if self.slides is None:
+            order[:] = np.arange(start, stop)
         else:
-            fill_order(slides, n_rows, start, order)
-        yield order
+            fill_order(self.slides, self.n_rows, start, order)
+        return order if self.visited is None else self.visited[order]
 
+    def _threaded_batches(self) -> Epochs:
+        descent, objective = self.descent, 0.0
+        for start in range(0, self.n_rows, self.batch_size):
+            batch = self._order(start, min(start + self.batch_size, self.n_rows))[0]
+            source = self.rows
+            if isinstance(self.matrix.layout, ColumnMajor):
+                source, batch = source.take(np.sort(batch)), np.arange(len(batch))
+            sums = source.sums_over(Listed(batch), len(batch), descent.loss, descent.theta)
+            objective += sums.loss / self.mean_weight
+            objective += len(batch) * descent.penalty.value(descent.theta)
+            descent.step(sums.gradient, len(batch) * self.mean_weight)
+        return Epochs(np.array([objective]), descent.theta[None].copy())
 
-def _mean_weight(rows: "HostRows", descent: Descent) -> float:
-    return 1.0 if descent.variant else rows.weights.total / rows.weights.n_rows
+    def _gathered_stretches(self, length: int) -> Epochs:
+        source, n = self.rows.data, self.matrix.n_columns
+        current, upcoming = (
+            Data(
+                RowMajor(np.empty(length * n, self.matrix.X.dtype), n, n),
+                np.empty((length, source.y.shape[1]), source.y.dtype),
+                np.empty(length if source.weights.size else 0),
+            )
+            for _ in range(2)
+        )
+        in_turn, objectives = np.arange(length)[None], np.zeros(1)
+        part_length = math.ceil(length / _GATHER_PARTS)
 
+        def task(part: int, _: int) -> None:
+            if part == 0 and start > 0:
+                count = min(length, self.n_rows - (start - length))
+                objectives[:] += self._step_through(current, in_turn[:, :count]).objectives
+            elif part > 0:
+                first = (part - 1) * part_length
+                stop = min(first + part_length, length, self.n_rows - start)
+                if first < stop:
+                    self._gather(self._order(start + first, start + stop)[0], upcoming, first)
 
-def _threaded_batches(rows: "HostRows", descent: Descent, order: Array, batch_size: int) -> Epochs:
-    objective, mean_weight = 0.0, _mean_weight(rows, descent)
-    for start in range(0, len(order), batch_size):
-        batch = order[start : start + batch_size]
-        source = rows
-        if isinstance(rows.matrix.layout, ColumnMajor):
-            source, batch = rows.take(np.sort(batch)), np.arange(len(batch))
-        sums = source.sums_over(Listed(batch), len(batch), descent.loss, descent.theta)
-        objective += sums.loss / mean_weight + len(batch) * descent.penalty.value(descent.theta)
-        descent.step(sums.gradient, len(batch) * mean_weight)
-    return Epochs(np.array([objective]), descent.theta[None].copy())
+        for start in range(0, self.n_rows + length, length):  # noqa: B007
+            fold(task, _GATHER_PARTS + 1, _GATHER_PARTS + 1, self.matrix.n_threads)
+            current, upcoming = upcoming, current
+        return Epochs(objectives, self.descent.theta[None].copy())
 
+    def _gather(self, order: Array, into: Data, first: int) -> None:
+        source, place = self.rows.data, slice(first, first + len(order))
+        self.matrix.gather(order, into.X.values.reshape(len(into.y), -1)[place])
+        gather_rows(source.y.ravel(), source.y.shape[1], 1, order, into.y[place])
+        if source.weights.size:
+            gather_rows(source.weights, 1, 1, order, into.weights[place, None])
 
-def _by_rows(rows: "HostRows", order: Array) -> tuple[Data, Listed]:
-    """Column-major data is regrouped into rows, a stretch at a time."""
-    layout, n = rows.matrix.layout, rows.n_columns
-    if not isinstance(layout, ColumnMajor):
-        return rows.data, Listed(order.ravel())
-    if n == 1:
-        return rows.data._replace(X=RowMajor(layout.values, 1, 1)), Listed(order.ravel())
-    if len(order) > 1:
-        return rows.take(np.arange(rows.matrix.n_rows)).data, Listed(order.ravel())
-    ascending = np.argsort(order[0])
-    positions = np.empty_like(ascending)
-    positions[ascending] = np.arange(len(ascending))
-    return rows.take(order[0, ascending]).data, Listed(positions)
+    def _step_through(self, data: Data, order: Array) -> Epochs:
+        descent, batch_size = self.descent, self.batch_size
+        n_epochs, width = len(order), descent.theta.shape[1]
+        rates = descent.rates(n_epochs, -(-order.shape[1] // batch_size))
+        theta = pad_columns(descent.theta)
+        stretch = Stretch(
+            Listed(order.ravel()),
+            order.size,
+            batch_size,
+            rates,
+            descent.steps_done,
+            self.mean_weight,
+            np.empty(n_epochs),
+            np.empty((n_epochs, *theta.shape)),
+        )
+        if self.plain:
+            step = _plain_step(descent)
+            plain_epochs(data, stretch, self._plain_batch(), step, theta)
+            descent.iterate_sum[:] = step.iterate_sum[:, :width]
+            descent.l1_paid[:] = step.l1_paid[:, :width]
+        else:
+            self._share_batches(data, stretch, theta)
+        descent.theta[:] = theta[:, :width]
+        descent.steps_done += rates.size
+        return Epochs(stretch.objectives, stretch.thetas[:, :, :width])
 
+    def _share_batches(self, data: Data, stretch: Stretch, theta: Array) -> None:
+        descent, n_parts = self.descent, self.batch_parts
+        worth_waking = stretch.n_rows * self.row_cycles > _WAKING_CYCLES and not self.gathers
+        n_threads = min(self.matrix.n_threads, n_parts) if worth_waking else 1
+        crew, slopes = Crew.of(n_threads, n_parts, theta), compile_slopes(descent.loss)
+        length = min(-(-self.batch_size // n_parts), self.matrix.block_length(len(theta)))
+        common = (data, stretch, slopes, descent.update, theta, descent.state)
 
-def _compiled_batches(
-    rows: "HostRows", descent: Descent, order: Array, batch_size: int, plain: bool
-) -> Epochs:
-    data, listed = _by_rows(rows, order)
-    n_epochs, n_outputs, width = len(order), *descent.theta.shape
-    rates = descent.rates(n_epochs, -(-order.shape[1] // batch_size))
-    theta, slopes = pad_columns(descent.theta), compile_slopes(descent.loss)
-    stretch = Stretch(
-        listed,
-        batch_size,
-        rates,
-        descent.steps_done,
-        _mean_weight(rows, descent),
-        np.empty(n_epochs),
-        np.empty((n_epochs, *theta.shape)),
-    )
-    if plain:
-        step = _plain_step(descent)
-        plain_epochs(data, stretch, slopes, step, theta, new_block(n_outputs, batch_size))
-        descent.iterate_sum[:] = step.iterate_sum[:, :width]
-        descent.l1_paid[:] = step.l1_paid[:, :width]
-    else:
-        block = new_block(n_outputs, min(padded(batch_size), rows.matrix.block_length(n_outputs)))
-        scratch = (block, np.zeros_like(theta), np.zeros(2))
-        mini_batch_epochs(data, stretch, slopes, descent.update, theta, descent.state, *scratch)
-    descent.theta[:] = theta[:, :width]
-    descent.steps_done += rates.size
-    return Epochs(stretch.objectives, stretch.thetas[:, :, :width])
+        def task(thread: int, _: int) -> None:
+            mini_batch_epochs(*common, new_block(len(theta), length), crew, thread)
+
+        fold(task, n_threads, n_threads, n_threads)
+
+    def _plain_batch(self) -> OneScore | ManyScores:
+        loss, n_outputs = self.descent.loss, len(self.descent.theta)
+        if n_outputs == self.batch_size == 1:
+            return OneScore(compile_single_slope(loss), np.empty(1))
+        return ManyScores(compile_slopes(loss), new_block(n_outputs, self.batch_size))
 
 
 def _plain_step(descent: Descent) -> PlainStep:

@@ -27,6 +27,8 @@ class HostMatrix:
         self.n_threads = n_threads
         self.n_rows, self.n_columns = map(int, X.shape)
         self.is_sparse = not isinstance(X, np.ndarray)
+        self.X: Any
+        self.layout: Any
         self.X, self.layout = self._sparse_layout(X) if self.is_sparse else _dense_layout(X)
         self.row_entries = self.X.nnz / max(self.n_rows, 1) if self.is_sparse else self.n_columns
 
@@ -67,15 +69,19 @@ class HostMatrix:
         """A copy of some rows, row-major or CSR."""
         if isinstance(self.layout, Csr):
             return self.X[rows]
-        values, stride, _ = self.layout
-        strides = (stride, 1) if isinstance(self.layout, RowMajor) else (1, stride)
         out = np.empty((len(rows), self.n_columns), self.X.dtype)
 
         def task(start: int, stop: int) -> None:
-            gather_rows(values, *strides, rows[start:stop], out[start:stop])
+            self.gather(rows[start:stop], out[start:stop])
 
         fold(task, len(rows), self.n_parts(4.0 * out.size), self.n_threads)
         return out
+
+    def gather(self, rows: Array, out: Array) -> None:
+        """Copy some dense rows into `out`, on this thread."""
+        values, stride = self.layout.values, self.layout.stride
+        strides = (stride, 1) if isinstance(self.layout, RowMajor) else (1, stride)
+        gather_rows(values, strides[0], strides[1], rows, out)
 
     def check_finite(self) -> None:
         if not self.is_sparse:
@@ -86,7 +92,8 @@ class HostMatrix:
             raise _not_finite("X", self.X.data[at], f"row {row}, column {self.X.indices[at]}")
 
     def _sparse_layout(self, X: Any) -> tuple[Any, Matrix]:
-        layout = Csr(*map(np.ascontiguousarray, (X.data, X.indices, X.indptr)), self.n_columns)
+        values, indices, indptr = map(np.ascontiguousarray, (X.data, X.indices, X.indptr))
+        layout = Csr(values, indices, indptr, self.n_columns)
 
         def task(start: int, stop: int) -> int:
             return inspect_rows(layout, start, stop, np.full(self.n_columns, -1, X.indptr.dtype))

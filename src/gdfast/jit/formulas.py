@@ -34,11 +34,12 @@ class Compiled(NamedTuple):
 
 def constants_of(formula: Any) -> Array:
     """The fields of a formula, which is a dataclass of numbers."""
-    return np.array([getattr(formula, name) for name in _field_names(type(formula))], np.float64)
+    cls: Any = type(formula)
+    return np.array([getattr(formula, name) for name in _field_names(cls)], np.float64)
 
 
 @functools.cache
-def tuple_class(cls: type) -> Any:
+def tuple_class(cls: Any) -> Any:
     """What `self` is in compiled code: a named tuple with the fields and methods of `cls`."""
     fields = collections.namedtuple(cls.__name__, [*_field_names(cls), "never_empty"])  # type: ignore[misc]
     methods = {
@@ -62,7 +63,7 @@ class Template:
         self._c_functions: dict[type, Any] = {}
 
     def bind(self, formula: Any) -> Compiled:
-        cls = type(formula)
+        cls: Any = type(formula)
         if cls not in self._c_functions:
             unpacker = _unpacker(tuple_class(cls))
             c_function = compile_c_function(self._function, self._signature, cls, unpack=unpacker)
@@ -115,7 +116,7 @@ def view(typing_context: Any, pointer: Any, shape: Any) -> Any:
 
 
 @functools.cache
-def _field_names(cls: type) -> tuple[str, ...]:
+def _field_names(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls))
 
 

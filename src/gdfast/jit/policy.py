@@ -151,7 +151,7 @@ def _source_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> Any:
     """Tell apart values of different Numba types, much faster than `numba.typeof` does."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.c_contiguous

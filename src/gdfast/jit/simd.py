@@ -17,6 +17,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 LANES = 4
+LINE_BYTES = 64  # Of the cache.
 _INT32 = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -56,9 +57,11 @@ def padded(count: int, multiple: int = LANES) -> int:
     return -(-count // multiple) * multiple
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any = None) -> Any:
+def element_pointer(
+    context: Any, builder: Any, array_type: Any, args: Any, count: Any = None
+) -> Any:
     """Point at `args[0].flat[args[1]]`, from where `count` elements will be touched."""
-    array = context.make_array(signature.args[0])(context, builder, args[0])
+    array = context.make_array(array_type)(context, builder, args[0])
     position = args[1]
     if count is not None and numba.config.BOUNDSCHECK:
         count = position.type(count) if isinstance(count, int) else count
@@ -113,7 +116,7 @@ def get(typing_context: Any, array: Any, position: Any) -> Any:
     """Read one element, without the cost of allowing for negative positions."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, 1))
+        return builder.load(element_pointer(context, builder, array, args, 1))
 
     return array.dtype(array, types.intp), generate
 
@@ -123,7 +126,7 @@ def put(typing_context: Any, array: Any, position: Any, value: Any) -> Any:
     """Write one element, as `get` reads it."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, 1))
+        builder.store(args[2], element_pointer(context, builder, array, args, 1))
 
     return types.void(array, types.intp, array.dtype), generate
 
@@ -133,7 +136,7 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
     """Read four elements."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, signature, args, LANES)
+        pointer = element_pointer(context, builder, array, args, LANES)
         pointer = _as_vector_pointer(context, builder, array, pointer)
         return _widen(builder, builder.load(pointer, align=1))
 
@@ -142,10 +145,12 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
 
 @intrinsic
 def load_first(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
-    """Read `count` elements, at most four, and leave zero in the other lanes."""
+    """Read `count` elements, or four if that is fewer, and leave zero in the other lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = _address(context, builder, signature, args, args[2])
+        four = args[2].type(LANES)
+        read = builder.select(builder.icmp_signed("<", args[2], four), args[2], four)
+        pointer = element_pointer(context, builder, array, args, read)
         pointer = _as_vector_pointer(context, builder, array, pointer)
         zeros = pointer.type.pointee(None)
         operands = [pointer, _INT32(1), _leading_lanes(builder, args[2]), zeros]
@@ -164,10 +169,26 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     """Write four elements of a float64 array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = _address(context, builder, signature, args, LANES)
+        pointer = element_pointer(context, builder, array, args, LANES)
         builder.store(args[2], _as_vector_pointer(context, builder, array, pointer), align=1)
 
     return types.void(array, types.intp, _vector), generate
+
+
+@intrinsic
+def copy_line(typing_context: Any, source: Any, start: Any, target: Any, position: Any) -> Any:
+    """Copy a cache line's worth of elements between two arrays of one type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        count = 8 * LINE_BYTES // source.dtype.bitwidth
+        line = ir.VectorType(context.get_data_type(source.dtype), count).as_pointer()
+        read, write = (
+            builder.bitcast(element_pointer(context, builder, kind, pair, count), line)
+            for kind, pair in ((source, args[:2]), (target, args[2:]))
+        )
+        builder.store(builder.load(read, align=1), write, align=1)
+
+    return types.void(source, types.intp, target, types.intp), generate
 
 
 @intrinsic
@@ -211,7 +232,7 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start moving an element into the cache. A position outside the array is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        pointer = builder.bitcast(element_pointer(context, builder, array, args), cgutils.voidptr_t)
         function = cgutils.get_or_insert_function(
             builder.module,
             ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32]),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.jit.formulas import INTEGER, POINTER, Compiled, Template, call, unpack, view
+from gdfast.jit.formulas import INTEGER, POINTER, REAL, Compiled, Template, call, unpack, view
 from gdfast.jit.policy import inline, kernel
 from gdfast.jit.simd import padded
 from gdfast.losses import BaseLoss, Multinomial
@@ -25,6 +25,11 @@ def new_block(n_outputs: int, n_rows: int) -> Array:
 def compile_slopes(loss: BaseLoss) -> Compiled:
     """The formula that fills a block's VALUE and SLOPE."""
     return (_SOFTMAX_SLOPES if isinstance(loss, Multinomial) else _SLOPES).bind(loss)
+
+
+def compile_single_slope(loss: BaseLoss) -> Compiled:
+    """The formula (z, y, out) -> slope for one score, which leaves the loss in out[0]."""
+    return _SINGLE_SLOPE.bind(loss)
 
 
 def compile_curvatures(loss: BaseLoss) -> Compiled:
@@ -48,6 +53,13 @@ def _slopes(constants: Any, data: Any, n_outputs: int, length: int, count: int) 
             block[VALUE, c, i] = loss.value(z, y)
             block[SLOPE, c, i] = loss.derivative(z, y)
     return 0.0
+
+
+def _single_slope(constants: Any, z: float, y: float, out: Any) -> float:
+    loss = unpack(constants)
+    slope = loss.derivative(z, y)
+    out[0] = loss.value(z, y)
+    return slope
 
 
 def _curvatures(constants: Any, data: Any, n_outputs: int, length: int, count: int) -> float:
@@ -76,6 +88,7 @@ def _softmax_curvatures(_: Any, data: Any, n_outputs: int, length: int, count: i
     return 0.0
 
 
+_SINGLE_SLOPE = Template(_single_slope, REAL, REAL, POINTER)
 _SLOPES, _CURVATURES, _SOFTMAX_SLOPES, _SOFTMAX_CURVATURES = (
     Template(function, POINTER, INTEGER, INTEGER, INTEGER)
     for function in (_slopes, _curvatures, _softmax_slopes, _softmax_curvatures)

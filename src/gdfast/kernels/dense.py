@@ -113,7 +113,8 @@ class RowMajor(NamedTuple):
             store(scores, i, dots + splat(intercept))
             i += 4
         while i < count:
-            put(scores, i, self.row_products(rows.row(first + i), w)[0] + intercept)
+            row = rows.row(first + i)
+            put(scores, i, self.row_products(row, w, row)[0] + intercept)
             i += 1
 
     def accumulate(
@@ -127,22 +128,29 @@ class RowMajor(NamedTuple):
             _add_four(self.values, lines, later, self.n_columns, _four_values(slopes, i), gradient)
             i += 4
         while i < count:
-            self.add_row(rows.row(first + i), get(slopes, i), gradient)
+            row = rows.row(first + i)
+            self.add_row(row, get(slopes, i), gradient, row)
             i += 1
 
-    def prefetch_row(self, row: int) -> None:
-        start = row * self.stride
-        j = 0
-        while j < min(self.n_columns, 256):
-            prefetch(self.values, start + j)
-            j += 64 // self.values.itemsize
-        prefetch(self.values, start + self.n_columns - 1)
+    def prefetch_start(self, row: int) -> None:
+        """Finding a row's page takes longest, so this comes well before the rest is fetched."""
+        prefetch(self.values, row * self.stride)
 
-    def row_products(self, row: int, w: Array) -> tuple[float, float]:
-        """x·w and x·x"""
-        start = row * self.stride
+    def row_products(self, row: int, w: Array, upcoming: int) -> tuple[float, float]:
+        """x·w and x·x. Prefetches the first half of row `upcoming`, as `add_row` does the rest."""
+        start, later = row * self.stride, upcoming * self.stride
         dot = square = splat(0.0)
         j = 0
+        if self.n_columns >= 4 * LANES:  # More sums shorten the chain of additions.
+            odd_dot = odd_square = splat(0.0)
+            while j + 2 * LANES <= self.n_columns:
+                prefetch(self.values, later + (j >> 1))
+                x, odd = load(self.values, start + j), load(self.values, start + j + LANES)
+                dot, odd_dot = dot + x * load(w, j), odd_dot + odd * load(w, j + LANES)
+                square, odd_square = square + x * x, odd_square + odd * odd
+                j += 2 * LANES
+            dot, square = dot + odd_dot, square + odd_square
+        prefetch(self.values, later + (j >> 1))
         while j + LANES <= self.n_columns:
             x = load(self.values, start + j)
             dot += x * load(w, j)
@@ -154,15 +162,21 @@ class RowMajor(NamedTuple):
             square += x * x
         return sum_lanes(dot), sum_lanes(square)
 
-    def add_row(self, row: int, factor: float, w: Array) -> None:
+    def add_row(self, row: int, factor: float, w: Array, upcoming: int) -> None:
         start, factors = row * self.stride, splat(factor)
+        later = upcoming * self.stride + (self.n_columns >> 1)
         j = 0
-        while j + LANES <= self.n_columns:
+        while j + 2 * LANES <= self.n_columns:
+            prefetch(self.values, later + (j >> 1))
             store(w, j, load(w, j) + load(self.values, start + j) * factors)
             j += LANES
-        if j < self.n_columns:
+            store(w, j, load(w, j) + load(self.values, start + j) * factors)
+            j += LANES
+        prefetch(self.values, upcoming * self.stride + self.n_columns - 1)
+        while j < self.n_columns:
             x = load_first(self.values, start + j, self.n_columns - j)
             store(w, j, load(w, j) + x * factors)
+            j += LANES
 
     def entries(self, row: int) -> Two:
         """Where a row's entries start in `values`, and how many there are."""

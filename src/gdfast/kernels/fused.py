@@ -5,7 +5,7 @@ whole vectors. Gradients have the same shape.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
@@ -23,7 +23,7 @@ LOSS, SQUARED_SLOPE = range(2)
 
 
 class Data(NamedTuple):
-    X: Matrix
+    X: Any  # A `Matrix`. Each kernel takes the kinds that have the methods it calls.
     y: Array  # [row, target]
     weights: Array  # Empty when every row weighs 1.
 
@@ -31,8 +31,13 @@ class Data(NamedTuple):
 @inline
 def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
     n_targets = data.y.shape[1]
-    for i in range(0, count, 8):
-        prefetch(data.y, rows.upcoming(first + count + i) * n_targets)
+    i = 0
+    while i < count:
+        upcoming = rows.upcoming(first + block.shape[2] + i)
+        prefetch(data.y, upcoming * n_targets)
+        if data.weights.size:
+            prefetch(data.weights, upcoming)
+        i += rows.run_length()
     if n_targets == 1:  # A stride known to be 1 vectorises.
         for i in range(count):
             block[TARGET, 0, i] = get(data.y, rows.row(first + i))

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gdfast.arrays import Array
+from gdfast.jit.atomics import acquire, advance, release
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, inline_reduction, kernel
 from gdfast.jit.simd import get, put
@@ -10,11 +13,16 @@ from gdfast.kernels.fused import LOSS, Data, add_block
 from gdfast.kernels.selection import Listed
 from gdfast.kernels.update import Update, apply_update
 
+_LINE = 16  # Entries that keep two threads' counters off one pair of cache lines.
+_TAKEN, _DONE = range(2)
+_PATIENCE = 2_000_000  # About a millisecond of spinning.
+
 
 class Stretch(NamedTuple):
     """Work for one call of an epoch kernel: several short epochs, or a part of a long one."""
 
     rows: Listed  # The epochs' rows, one epoch after another.
+    n_rows: int
     batch_size: int
     rates: Array  # [epoch, batch]
     steps_done: int
@@ -44,6 +52,48 @@ def record_epoch(stretch: Stretch, epoch: int, objective: float, theta: Array) -
         put(stretch.thetas[epoch], j, get(theta, j))
 
 
+class Crew(NamedTuple):
+    """What the threads that share each batch have in common.
+
+    A batch is cut into fixed parts with sums of their own, so the result does not depend on who
+    adds up which. Threads take their own parts first, and the leader then takes any that are left:
+    it never waits for a helper that has not started.
+    """
+
+    n_threads: int
+    gradients: Array  # [part, output, column]
+    totals: Array  # [part, a cache line]
+    #: [part, a cache line], then the leader's line. Entries are numbers of batches, from 1.
+    board: Array
+
+    @classmethod
+    def of(cls, n_threads: int, n_parts: int, theta: Array) -> "Crew":
+        board = np.zeros((n_parts + 1, _LINE), np.int64)
+        return cls(n_threads, np.zeros((n_parts, *theta.shape)), np.zeros((n_parts, _LINE)), board)
+
+
+@inline
+def _batch_span(stretch: Stretch, number: int) -> tuple[int, int]:
+    n_epochs, n_batches = stretch.rates.shape
+    length, epoch = stretch.n_rows // n_epochs, (number - 1) // n_batches if n_epochs > 1 else 0
+    start = epoch * length + (number - 1 - epoch * n_batches) * stretch.batch_size
+    return start, min(start + stretch.batch_size, (epoch + 1) * length)
+
+
+@inline
+def _next_batch(crew: Crew, last: int, leads: bool) -> int:
+    """The leader opens it and helpers wait for it. Zero if the leader is held up."""
+    opened = len(crew.totals) * _LINE
+    if leads:
+        release(crew.board, opened, last + 1)
+        return last + 1
+    for _ in range(_PATIENCE):
+        number = acquire(crew.board, opened)
+        if number != last:
+            return number
+    return 0
+
+
 @kernel
 def mini_batch_epochs(
     data: Data,
@@ -53,25 +103,55 @@ def mini_batch_epochs(
     theta: Array,
     state: Array,
     block: Array,
-    gradient: Array,
-    totals: Array,
+    crew: Crew,
+    thread: int,
 ) -> None:
-    n_epochs, n_batches = stretch.rates.shape
-    length = stretch.rows.rows.size // n_epochs
-    for epoch in range(n_epochs):
-        totals[LOSS] = penalty = 0.0
-        for batch in range(n_batches):
-            start = epoch * length + batch * stretch.batch_size
-            stop = min(start + stretch.batch_size, (epoch + 1) * length)
-            first = start
-            while first < stop:
-                count = min(block.shape[2], stop - first)
-                add_block(data, stretch.rows, first, count, loss, theta, block, gradient, totals)
+    """Thread 0 leads: it opens each batch, and updates the parameters once all parts are in."""
+    n_parts, n_batches, leads = len(crew.totals), stretch.rates.shape[1], thread == 0
+    own_start, own_stop = (
+        thread * n_parts // crew.n_threads,
+        (thread + 1) * n_parts // crew.n_threads,
+    )
+    number, epoch, objective = 0, 0, 0.0
+    while number < stretch.rates.size:
+        number = _next_batch(crew, number, leads)
+        if number == 0:
+            return
+        start, stop = _batch_span(stretch, number)
+        part_length = (stop - start + 4 * n_parts - 1) // (4 * n_parts) * 4
+
+        for part in range(own_start, n_parts if leads else own_stop):
+            if n_parts > 1 and not advance(crew.board, part * _LINE + _TAKEN, number):
+                continue
+            first = start + part * part_length
+            end = min(first + part_length, stop)
+            while first < end:
+                count = min(block.shape[2], end - first)
+                # After its own last rows of this batch, a thread goes on to its first of the next.
+                moves_on = part == own_stop - 1 and first + count == end
+                skip = stop - end + own_start * part_length if moves_on else 0
+                rows = Listed(stretch.rows.rows, skip + count - block.shape[2])
+                sums = (crew.gradients[part], crew.totals[part])
+                add_block(data, rows, first, count, loss, theta, block, *sums)
                 first += count
-            if update.l1 > 0.0 or update.l2 > 0.0:
-                absolute, square = norms(theta, data.X.n_columns)
-                penalty += (stop - start) * (update.l1 * absolute + 0.5 * update.l2 * square)
-            step = stretch.steps_done + epoch * n_batches + batch + 1
-            weight = (stop - start) * stretch.mean_weight
-            apply_update(update, theta, gradient, state, step, stretch.rates[epoch, batch], weight)
-        record_epoch(stretch, epoch, totals[LOSS] / stretch.mean_weight + penalty, theta)
+            release(crew.board, part * _LINE + _DONE, number)
+        if not leads:
+            continue
+
+        gradient = crew.gradients[0]
+        for part in range(n_parts):
+            while acquire(crew.board, part * _LINE + _DONE) != number:
+                pass
+            objective += crew.totals[part, LOSS] / stretch.mean_weight
+            crew.totals[part, LOSS] = 0.0
+            for j in range(gradient.size if part else 0):
+                put(gradient, j, get(gradient, j) + get(crew.gradients[part], j))
+                put(crew.gradients[part], j, 0.0)
+        if update.l1 > 0.0 or update.l2 > 0.0:
+            absolute, square = norms(theta, data.X.n_columns)
+            objective += (stop - start) * (update.l1 * absolute + 0.5 * update.l2 * square)
+        rate, weight = get(stretch.rates, number - 1), (stop - start) * stretch.mean_weight
+        apply_update(update, theta, gradient, state, stretch.steps_done + number, rate, weight)
+        if number == (epoch + 1) * n_batches:
+            record_epoch(stretch, epoch, objective, theta)
+            epoch, objective = epoch + 1, 0.0

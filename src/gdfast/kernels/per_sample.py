@@ -9,19 +9,23 @@ import math
 from typing import NamedTuple
 
 from gdfast.arrays import Array
-from gdfast.jit.formulas import Compiled
-from gdfast.jit.policy import inline, inline_reduction, kernel
+from gdfast.jit.formulas import Compiled, call
+from gdfast.jit.policy import inline, inline_methods, inline_reduction, kernel
 from gdfast.jit.simd import get, prefetch, put
 from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
 from gdfast.kernels.fused import Data
 from gdfast.kernels.mini_batch import Stretch, norms, record_epoch
+from gdfast.kernels.selection import Listed
 
-_ROWS_AHEAD = 12
+_ROWS_AHEAD = 4
 _SMALLEST_SCALE = 1e-5  # Below it the sum of the iterates would start to cancel.
 _DOT, _SQUARED_NORM = CURVATURE, WEIGHT  # Planes of the block that are otherwise unused here.
 
 #: How a step's length is chosen: by the rate, or by a passive-aggressive rule that it caps.
 BY_RATE, PA1, PA2 = range(3)
+
+#: For one row and output: the loss, its slope, x·theta and x·x.
+Measures = tuple[float, float, float, float]
 
 
 class PlainStep(NamedTuple):
@@ -39,12 +43,13 @@ class PlainStep(NamedTuple):
 
 
 @inline
-def _step_length(rule: int, rate: float, value: float, slope: float, squared_norm: float) -> float:
+def _reach(rule: int, rate: float, value: float, squared_norm: float) -> float:
+    """How far a step goes for each unit of slope."""
     if rule == BY_RATE:
-        return -rate * slope
+        return rate
     if rule == PA1:
-        return -slope * min(rate, value / squared_norm) if squared_norm > 0.0 else 0.0
-    return -slope * value / (squared_norm + 0.5 / rate)
+        return min(rate, value / squared_norm) if squared_norm > 0.0 else 0.0
+    return value / (squared_norm + 0.5 / rate)
 
 
 @inline_reduction
@@ -83,75 +88,121 @@ def _settle(theta: Array, n_columns: int, step: PlainStep, scale: float, scale_s
             theta[c, j] *= scale
 
 
+@inline_methods
+class OneScore(NamedTuple):
+    """A step from one row's one score. Its numbers stay in registers, as the next step waits."""
+
+    loss: Compiled  # From `compile_single_slope`.
+    value: Array
+
+    def n_outputs(self, theta: Array) -> int:
+        return 1
+
+    def n_rows(self, available: int) -> int:
+        return 1
+
+    def measure(
+        self, data: Data, rows: Listed, start: int, count: int, theta: Array, scale: float
+    ) -> Measures:
+        row = rows.row(start)
+        dot, squared_norm = data.X.row_products(row, theta, rows.upcoming(start + _ROWS_AHEAD))
+        z = scale * dot + get(theta, data.X.n_columns)
+        slope = call(self.loss, (z, get(data.y, row) * 1.0, self.value))
+        return get(self.value, 0), slope, dot, squared_norm
+
+    def recall(self, measures: Measures, i: int, c: int) -> Measures:
+        return measures
+
+
+@inline_methods
+class ManyScores(NamedTuple):
+    """A step from several rows or outputs, all measured before any is added."""
+
+    loss: Compiled  # From `compile_slopes`.
+    block: Array
+
+    def n_outputs(self, theta: Array) -> int:
+        return theta.shape[0]
+
+    def n_rows(self, available: int) -> int:
+        return available
+
+    def measure(
+        self, data: Data, rows: Listed, start: int, count: int, theta: Array, scale: float
+    ) -> Measures:
+        block, n_targets = self.block, data.y.shape[1]
+        for i in range(count):
+            row, upcoming = rows.row(start + i), rows.upcoming(start + i + _ROWS_AHEAD)
+            for c in range(theta.shape[0]):
+                block[_DOT, c, i], block[_SQUARED_NORM, c, i] = data.X.row_products(
+                    row, theta[c], upcoming
+                )
+                block[SCORE, c, i] = scale * block[_DOT, c, i] + theta[c, data.X.n_columns]
+            for c in range(n_targets):
+                block[TARGET, c, i] = get(data.y, row * n_targets + c)
+        apply(self.loss, block, count)
+        return 0.0, 0.0, 0.0, 0.0
+
+    def recall(self, measures: Measures, i: int, c: int) -> Measures:
+        block = self.block
+        return block[VALUE, c, i], block[SLOPE, c, i], block[_DOT, c, i], block[_SQUARED_NORM, c, i]
+
+
 @kernel
 def plain_epochs(
-    data: Data, stretch: Stretch, loss: Compiled, step: PlainStep, theta: Array, block: Array
+    data: Data, stretch: Stretch, batch: OneScore | ManyScores, step: PlainStep, theta: Array
 ) -> None:
-    """`block` holds a whole batch."""
-    X, rows, n = data.X, stretch.rows, data.X.n_columns
-    n_outputs, n_targets = theta.shape[0], data.y.shape[1]
+    X, rows, n, n_outputs = data.X, stretch.rows, data.X.n_columns, batch.n_outputs(theta)
     n_epochs, n_batches = stretch.rates.shape
-    length = rows.rows.size // n_epochs
+    length = stretch.n_rows // n_epochs
     in_full = step.l1_paid.size + step.iterate_sum.size > 0
     per_weight = 1.0 / stretch.mean_weight
     for epoch in range(n_epochs):
-        scale, scale_sum, objective = 1.0, 0.0, 0.0
+        scale, scale_sum, objective, owed = 1.0, 0.0, 0.0, 0.0
         absolute, square = norms(theta, n)
-        for batch in range(n_batches):
-            start = epoch * length + batch * stretch.batch_size
-            count = min(stretch.batch_size, (epoch + 1) * length - start)
+        start, stop = epoch * length, (epoch + 1) * length
+        for number in range(epoch * n_batches, (epoch + 1) * n_batches):
+            count = batch.n_rows(min(stretch.batch_size, stop - start))
             for i in range(count):
-                upcoming = rows.upcoming(start + i + _ROWS_AHEAD)
-                X.prefetch_row(upcoming)
-                prefetch(data.y, upcoming * n_targets)
+                upcoming = rows.upcoming(start + i + 4 * _ROWS_AHEAD)
+                X.prefetch_start(upcoming)
                 if data.weights.size:
                     prefetch(data.weights, upcoming)
-                row = rows.row(start + i)
-                for c in range(n_outputs):
-                    dot, block[_SQUARED_NORM, c, i] = X.row_products(row, theta[c])
-                    block[SCORE, c, i] = scale * dot + theta[c, n]
-                    block[_DOT, c, i] = dot
-                for c in range(n_targets):
-                    block[TARGET, c, i] = get(data.y, row * n_targets + c)
-            apply(loss, block, count)
+                prefetch(data.y, upcoming * data.y.shape[1])
+            measures = batch.measure(data, rows, start, count, theta, scale)
             objective += count * scale * (step.l1 * absolute + 0.5 * step.l2 * scale * square)
 
-            rate = stretch.rates[epoch, batch]
+            rate = get(stretch.rates, number)
             scale *= max(1.0 - rate * step.l2, step.least_shrink)
             settled = abs(scale) < _SMALLEST_SCALE
             if settled:
                 _settle(theta, n, step, scale, scale_sum)
                 scale, scale_sum = 1.0, 0.0
-            owed = 0.0
             if step.l1_paid.size:
-                step.l1_paid[0, n] += rate * step.l1
-                owed = step.l1_paid[0, n]
+                owed = step.l1_paid[0, n] = step.l1_paid[0, n] + rate * step.l1
 
-            per_scale, per_row = 1.0 / scale, per_weight / count
             for i in range(count):
                 row = rows.row(start + i)
-                weight = get(data.weights, row) if data.weights.size else 1.0
+                weight = get(data.weights, row) * per_weight if data.weights.size else 1.0
                 for c in range(n_outputs):
-                    value, squared_norm = block[VALUE, c, i], block[_SQUARED_NORM, c, i]
-                    objective += value * (weight * per_weight if step.weigh_objective else 1.0)
-                    move = _step_length(
-                        step.length_rule, rate, value, block[SLOPE, c, i], squared_norm
-                    ) * (weight * per_row)
-                    theta[c, n] += move * step.intercept_rate
-                    factor = move * per_scale
+                    value, slope, dot, squared_norm = batch.recall(measures, i, c)
+                    objective += value * (weight if step.weigh_objective else 1.0)
+                    reach = _reach(step.length_rule, rate, value, squared_norm) * weight / count
+                    factor = slope * (-reach / scale)
                     if in_full or count > 1:
                         scales = (scale, scale_sum, owed)
                         change = _add_row_in_full(data, row, factor, theta, c, step, scales)
                         absolute, square = absolute + change[0], square + change[1]
                     else:
-                        square += factor * (2.0 * block[_DOT, c, i] + factor * squared_norm)
-                        X.add_row(row, factor, theta[c])
+                        square += factor * (2.0 * dot + factor * squared_norm)
+                        X.add_row(row, factor, theta[c], rows.upcoming(start + _ROWS_AHEAD))
+                    theta[c, n] -= slope * (reach * step.intercept_rate)
             if settled:
                 absolute, square = norms(theta, n)
-            steps_done = stretch.steps_done + epoch * n_batches + batch + 1
-            if step.iterate_sum.size and steps_done >= step.average_from:
+            if step.iterate_sum.size and stretch.steps_done + number + 1 >= step.average_from:
                 scale_sum += scale
                 for c in range(n_outputs):
                     step.iterate_sum[c, n] += theta[c, n]
+            start += count
         _settle(theta, n, step, scale, scale_sum)
         record_epoch(stretch, epoch, objective, theta)

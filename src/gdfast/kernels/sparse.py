@@ -42,16 +42,17 @@ class Csr(NamedTuple):
         self, rows: Selection, first: int, count: int, slopes: Array, gradient: Array
     ) -> None:
         for i in range(count):
-            self.add_row(rows.row(first + i), get(slopes, i), gradient)
+            row = rows.row(first + i)
+            self.add_row(row, get(slopes, i), gradient, row)
 
-    def prefetch_row(self, row: int) -> None:
-        if row + 1 < self.indptr.size:
-            start, length = self.entries(row)
-            for at in range(start, start + min(length, 64) + 8, 8):
-                prefetch(self.values, at)
-                prefetch(self.indices, at)
+    def prefetch_start(self, row: int) -> None:
+        prefetch(self.indptr, row)
 
-    def row_products(self, row: int, w: Array) -> tuple[float, float]:
+    def row_products(self, row: int, w: Array, upcoming: int) -> tuple[float, float]:
+        start, length = self.entries(upcoming)
+        for at in range(start, start + min(length, 128) + 8, 8):
+            prefetch(self.values, at)
+            prefetch(self.indices, at)
         start, length = self.entries(row)
         dot = square = 0.0
         for at in range(start, start + length):
@@ -60,7 +61,7 @@ class Csr(NamedTuple):
             square += x * x
         return dot, square
 
-    def add_row(self, row: int, factor: float, w: Array) -> None:
+    def add_row(self, row: int, factor: float, w: Array, upcoming: int) -> None:
         start, length = self.entries(row)
         for at in range(start, start + length):
             j = get(self.indices, at)

@@ -54,8 +54,9 @@ def _is_kinked(problem: Problem) -> bool:
 def _may_be_singular(outcome: Outcome) -> bool:
     """Only all the rows can tell which directions are flat."""
     metric = getattr(outcome.model, "metric", None)
-    sampled = isinstance(metric, Factored) and outcome.plan.sample_rows is not None
-    return sampled and not all(factor.conditioning for factor in metric.factors)
+    if not isinstance(metric, Factored) or outcome.plan.sample_rows is None:
+        return False
+    return not all(factor.conditioning for factor in metric.factors)
 
 
 def _admissible(problem: Problem, phi: Array) -> Array:

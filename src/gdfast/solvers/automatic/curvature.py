@@ -17,14 +17,15 @@ def factored_model(
     problem: Problem, point: Point, exact_diagonal: Moments | None, is_sample: bool
 ) -> Model:
     """The model for the full moments at `point`, which `problem`'s rows produced."""
-    assert point.moments is not None and point.request is not None
+    assert point.moments is not None
+    assert point.request is not None
     n, pairs = problem.rows.n_columns, point.request.pairs
     blocks = [_bordered(problem, *moments) for moments in zip(*point.moments, strict=True)]
     own = [block for block, (a, b) in zip(blocks, pairs, strict=True) if a == b]
     for output, block in enumerate(own):
         diagonal = np.einsum("ii->i", block)[:n]
         if exact_diagonal is not None:
-            # Rare values and far-out rows that the sample missed act much like columns of their own.
+            # Rare values and far-out rows that the sample missed act like columns of their own.
             exact = exact_diagonal.second[output]
             np.copyto(diagonal, exact, where=exact > 2 * diagonal)
         diagonal += problem.penalty.l2

@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
 
 
 class Factor:
-    """Solves H x = g, for the lower triangle of H. Rank is decided after scaling to a unit diagonal.
+    """Solves H x = g, for the lower triangle of H. Rank is decided after scaling its diagonal.
 
     Cholesky handles the strong directions. If others remain, they are measured on the rows, which
     resolves twice as many digits, and those that are zero even there form `null_space`. They get

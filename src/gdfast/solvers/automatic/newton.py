@@ -203,9 +203,9 @@ class Newton:
         gap = likely_gap if nearly_done else step.gap
         remaining = math.log(max(gap / max(target, 1e-300), 1.0)) / -math.log(self._rate())
         spent = (self.problem.rows.n_passes - self.built_at) * planner.pass_cost
-        if (remaining - 2 * (not nearly_done)) * planner.pass_cost > cost:
-            if nearly_done or spent >= 0.5 * cost:
-                return candidate
+        saves = (remaining - 2 * (not nearly_done)) * planner.pass_cost > cost
+        if saves and (nearly_done or spent >= 0.5 * cost):
+            return candidate
         # A diagonal is cheap enough to keep current while waiting for something better.
         stale = plan.shape is Shape.DIAGONAL and self.point.moments is not None and self.age
         return plan if stale else None
@@ -291,7 +291,7 @@ class Newton:
 
     def _changes_zeros(self, step: Step) -> bool:
         """Whether a last step is needed to make the zeros exact."""
-        if not self.problem.penalty.kinked or self.age > 5 and self._rate() > 0.9:
+        if not self.problem.penalty.kinked or (self.age > 5 and self._rate() > 0.9):
             return False
         w, move = self.point.phi[:, :-1], step.direction[:, :-1]
         return bool(((w != 0) & (w + move == 0)).any())

@@ -30,7 +30,7 @@ def _grow(problem: Problem, point: Point, tol: float, monitor: Monitor) -> Outco
     n, accuracy, size = problem.rows.n_columns, max(tol, 1e-4), _FIRST_SIZE
     while True:
         active = point.phi[:, :-1].any(axis=0)
-        size = max(size, 2 * np.count_nonzero(active))
+        size = max(size, 2 * int(np.count_nonzero(active)))
         closeness = np.where(active, np.inf, _pull(problem, point))
         if size > n // 2:
             return point

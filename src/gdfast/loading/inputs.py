@@ -84,7 +84,7 @@ def check_length(name: str, length: int, n_rows: int) -> None:
 def as_targets(y: Any, n_rows: int, loss: BaseLoss, dtype: np.dtype, weighted: bool) -> Array:
     """y[row, target], within the loss's domain."""
     y = as_numbers("y", y)
-    if y.ndim not in (1, 2) or y.ndim == 2 and y.shape[1] == 0:
+    if y.ndim not in (1, 2) or (y.ndim == 2 and y.shape[1] == 0):
         raise ValueError(f"y must have shape (rows,) or (rows, targets), not {y.shape}")
     check_length("y", len(y), n_rows)
     y = y.reshape(n_rows, -1)
@@ -165,3 +165,8 @@ def as_parameters(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity")
     return array.astype(np.float64).reshape(shape)
+
+
+def check_columns(n_columns: int, theta: Array) -> None:
+    if n_columns != theta.shape[1] - 1:
+        raise ValueError(f"X has {n_columns} columns but the model has {theta.shape[1] - 1}")

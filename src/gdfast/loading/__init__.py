@@ -1,0 +1,68 @@
+"""The choice of back end, from where the data is and where the user wants it.
+
+Each loader is a module with `load` and `scores`, imported when its kind of data first appears.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.errors import check_choice
+from gdfast.loading import host, inputs
+from gdfast.loading.dataset import Dataset
+from gdfast.losses import BaseLoss
+
+
+def is_lazy(data: Any) -> bool:
+    """Whether `data` is a Dask collection."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def is_on_gpu(data: Any) -> bool:
+    # PyTorch refuses the interface, with another error, for a tensor that requires gradients.
+    return getattr(data, "is_cuda", None) is True or hasattr(data, "__cuda_array_interface__")
+
+
+def _loader(X: Any, device: str | None) -> Any:
+    if device is not None:
+        check_choice("device", device, {"cpu": None, "cuda": None})
+    if is_lazy(X):
+        if device == "cuda":
+            raise ValueError("Dask input has no GPU path; leave device unset")
+        return importlib.import_module("gdfast.loading.dask")
+    if device == "cuda" or (device is None and is_on_gpu(X)):
+        return importlib.import_module("gdfast.loading.cuda")
+    return host
+
+
+def load(
+    X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None, device: str | None
+) -> Dataset:
+    """Check the data for `loss`, and hand it to a back end, whose passes check X's values."""
+    dataset: Dataset = _loader(X, device).load(X, y, sample_weight, loss, n_jobs)
+    rows = dataset.rows
+    if rows.weights.n_rows == 0:
+        raise ValueError("sample_weight must not be zero for every row")
+    if not np.isfinite(rows.weights.total):
+        raise ValueError("sample_weight adds up to more than float64 can hold")
+    if dataset.n_outputs * (rows.n_columns + 1) > inputs.MAX_PARAMETERS:
+        raise ValueError(
+            f"{dataset.n_outputs} outputs times {rows.n_columns} columns is past the limit of "
+            f"{inputs.MAX_PARAMETERS:,} parameters"
+        )
+    return dataset
+
+
+def scores(X: Any, theta: Array, dtype: Any = np.float64) -> Any:
+    """scores[row, output] for theta[output, column + 1]: a NumPy array, or lazy if X is."""
+    return _loader(X, None).scores(X, theta, dtype)
+
+
+def map_rows(function: Callable[[Array], Array], scores: Any) -> Any:
+    """Apply a NumPy function that treats each row by itself to what `scores` returned."""
+    if is_lazy(scores):
+        return _loader(scores, None).map_rows(function, scores)
+    return function(scores)
