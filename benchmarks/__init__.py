@@ -1,0 +1,1 @@
+"""gdfast beside its rivals: `pytest --benchmark-only`, then `python -m benchmarks.report`."""
