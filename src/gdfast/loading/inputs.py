@@ -108,6 +108,13 @@ def binary_classes(y: Any, targets: Array) -> Array:
 
 def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted distinct labels, and each row's position among them."""
+    classes, codes = find_classes(y, n_rows)
+    check_class_count(len(classes))
+    return classes, codes
+
+
+def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
+    """Like `as_classes`, for a part of y, which may hold a single class."""
     y = np.asarray(y)
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if y.ndim != 1:
@@ -127,7 +134,6 @@ def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
             classes, codes = np.unique(y, return_inverse=True)
         except TypeError:
             raise ValueError("y mixes labels of different types, or has missing ones") from None
-    check_class_count(len(classes))
     return classes, codes
 
 
