@@ -43,6 +43,19 @@ class Sums(NamedTuple):
     gradient: Array  # [output, column + 1], the intercept's last.
     moments: Moments | None = None
 
+    def plus(self, other: "Sums") -> "Sums":
+        """The sums over both sets of rows."""
+        with np.errstate(all="ignore"):
+            moments = None
+            if self.moments and other.moments:
+                moments = Moments(*map(np.add, self.moments, other.moments))
+            return Sums(
+                self.loss + other.loss,
+                self.squared_slope + other.squared_slope,
+                self.gradient + other.gradient,
+                moments,
+            )
+
 
 class Weights(NamedTuple):
     """A summary of the rows whose weight is above zero."""

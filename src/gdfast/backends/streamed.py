@@ -1,0 +1,130 @@
+"""A mapped file that the kernels cannot read as it is, converted a few rows at a time."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
+from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends.host import HostRows
+from gdfast.backends.matrix import HostMatrix, check_finite
+from gdfast.backends.threads import fold
+from gdfast.kernels.shuffle import draw_slides, fill_order
+from gdfast.losses import BaseLoss
+
+T = TypeVar("T")
+
+_PIECE_BYTES = 2 << 20  # A piece is still in the cache when the kernel reads it.
+
+
+class StreamedMatrix:
+    """A 2-d array of any real type and any strides, read as `dtype`."""
+
+    def __init__(self, X: Array, dtype: np.dtype, n_threads: int) -> None:
+        self.X, self.dtype, self.n_threads = X, dtype, n_threads
+        self.n_rows, self.n_columns = X.shape
+        self.piece_length = max(_PIECE_BYTES // (self.n_columns * dtype.itemsize), 1)
+
+    def read(self, rows: slice | Array, n_threads: int = 1) -> HostMatrix:
+        return HostMatrix(self.X[rows].astype(self.dtype), n_threads)
+
+    def fold_pieces(
+        self, task: Callable[[slice], T], combine: Callable[[T, T], T], least_rows: int = 1
+    ) -> T:
+        """Threads take the pieces in order, so the file is read from its start to its end."""
+        n_pieces = -(-self.n_rows // max(self.piece_length, least_rows))
+        return fold(
+            lambda *ends: task(slice(*ends)), self.n_rows, n_pieces, self.n_threads, combine
+        )
+
+    def scores(self, theta: Array, dtype: Any) -> Array:
+        out = np.empty((self.n_rows, len(theta)), dtype)
+
+        def task(rows: slice) -> None:
+            out[rows] = self.read(rows).scores(theta, dtype)
+
+        try:
+            self.fold_pieces(task, lambda *_: None)
+        except ValueError:
+            check_finite("X", self.X)  # Name the row in the file, not in its piece.
+            raise
+        return out
+
+
+class StreamedRows(Rows):
+    """`y` and `sample_weight` are as for `HostRows`."""
+
+    def __init__(self, matrix: StreamedMatrix, y: Array, sample_weight: Array | None) -> None:
+        self.matrix, self.y, self.sample_weight = matrix, y, sample_weight
+        self.n_columns, self.n_targets, self.dtype = matrix.n_columns, y.shape[1], matrix.dtype
+        self.weights = Weights.of(sample_weight, matrix.n_rows)
+
+    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+        self.n_passes += 1
+        # Every piece fills a Gram matrix of its own, which must not outweigh its rows.
+        least_rows = self.n_columns if request and request.full else 1
+        return self.matrix.fold_pieces(
+            lambda rows: self._read(rows).sums(loss, theta, request), Sums.plus, least_rows
+        )
+
+    def sample(self, count: int) -> HostRows:
+        rows = self._among_weighted(spread_positions(self.weights.n_rows, count))
+        return self._read(rows, self.matrix.n_threads)
+
+    def pieces(self) -> Iterator[HostRows]:
+        length = self.matrix.piece_length
+        for start in range(0, self.matrix.n_rows, length):
+            yield self._read(slice(start, start + length))
+
+    def check_finite(self) -> None:
+        check_finite("X", self.matrix.X)
+        check_finite("y", self.y)
+
+    def epochs(self, descent: Descent, limit: int) -> Epochs:
+        """Steps meet the same rows in the same order as they would in memory."""
+        n_rows = self.matrix.n_rows if descent.variant else self.weights.n_rows
+        batch_size = descent.batch_size
+        if batch_size is None or (batch_size >= n_rows and not descent.variant):
+            return super().epochs(descent, limit)
+        length = max(self.matrix.piece_length // batch_size, 1) * batch_size
+        mean_weight = self.weights.total / self.weights.n_rows
+        in_turn = copy.copy(descent)  # It shares the parameters and the rule's state.
+        in_turn.rng, objective = None, 0.0
+        for order in _orders(n_rows, length, descent.rng):
+            rows = order if descent.variant else self._among_weighted(order)
+            piece = self._read(rows, self.matrix.n_threads)
+            # Steps are scaled by the mean weight of all rows, not by the piece's.
+            piece.weights = Weights(len(rows), len(rows) * mean_weight, self.weights.least)
+            in_turn.epochs_done = descent.epochs_done
+            objective += len(rows) * piece.epochs(in_turn, 1).objectives[0]
+        descent.steps_done, descent.epochs_done = in_turn.steps_done, in_turn.epochs_done
+        self.n_passes += 1
+        return Epochs(np.array([objective / n_rows]), descent.theta[None].copy())
+
+    def _read(self, rows: slice | Array, n_threads: int = 1) -> HostRows:
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        return HostRows(self.matrix.read(rows, n_threads), self.y[rows], weights)
+
+    @functools.cached_property
+    def _weighted_rows(self) -> Array:
+        assert self.sample_weight is not None
+        return np.flatnonzero(self.sample_weight)
+
+    def _among_weighted(self, positions: Array) -> Array:
+        """The rows at these positions among those of positive weight."""
+        everyone = self.weights.n_rows == self.matrix.n_rows
+        return positions if everyone else self._weighted_rows[positions]
+
+
+def _orders(n_rows: int, length: int, rng: np.random.Generator | None) -> Iterator[Array]:
+    """One epoch's order, `length` rows at a time."""
+    slides = None if rng is None else draw_slides(rng, n_rows, 1)
+    for start in range(0, n_rows, length):
+        order = np.arange(start, min(start + length, n_rows))
+        if slides is not None:
+            fill_order(slides, n_rows, start, order[None])
+        yield order
