@@ -20,7 +20,7 @@ default run has no time for with `pytest.mark.full`, or wrap a parameter in `ful
 import importlib.util
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -46,6 +46,8 @@ class Suite:
     mean: float | None = None
     #: The most time wanted on every problem, as a multiple of `MEMORY_LIMIT`'s.
     limit: float | None = None
+    #: Whether the report's headline chart shows it.
+    headline: bool = False
 
 
 class Timed(NamedTuple):
@@ -175,11 +177,11 @@ def describe(X: Any, *details: str) -> str:
     return ", ".join([f"{X.shape[0]:,} x {X.shape[1]:,}{dtype}", *details])
 
 
-def needs(module: str, *values: Any, **options: Any) -> Any:
+def needs(module: str, *values: Any, marks: Sequence[Any] = (), **options: Any) -> Any:
     """A parameter that is skipped where the top-level `module` is not installed."""
     missing = importlib.util.find_spec(module) is None
     skip = pytest.mark.skipif(missing, reason=f"{module} is not installed")
-    return pytest.param(*values, marks=skip, **options)
+    return pytest.param(*values, marks=[skip, *marks], **options)
 
 
 def full(*values: Any, **options: Any) -> Any:

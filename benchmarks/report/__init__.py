@@ -1,0 +1,1 @@
+"""A run's JSON as Markdown and charts: `python -m benchmarks.report RUN.json FOLDER`."""
