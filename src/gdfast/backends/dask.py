@@ -1,112 +1,24 @@
 """Rows in Dask chunks. Workers run the CPU kernels; only sums and a sample of rows travel."""
 
-import contextlib
 import functools
-import operator
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
 
 from gdfast.arrays import Array
 from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
+from gdfast.backends.chunks import WIDEST_MERGE, Chunks
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix
 from gdfast.losses import BaseLoss
 
-T = TypeVar("T")
-
-_WIDEST_MERGE, _MERGE_BYTES = 64, 16 << 20  # What one task, or the client, adds up.
+_MERGE_BYTES = 16 << 20  # What one task, or the client, adds up.
 # The sample is a small share of X, yet enough to pin down the curvature.
 _SAMPLE_SHARE, _LEAST_SAMPLE_BYTES, _SAMPLE_ROWS_PER_COLUMN = 1 / 256, 2 << 20, 30
 # In CPU cycles: a round trip to the scheduler, a task, and reading or making a byte of a chunk.
 _ROUND_CYCLES, _TASK_CYCLES, _LAZY_BYTE_CYCLES = 3e7, 5e6, 3.0
-
-
-@dataclass(frozen=True)
-class Chunks:
-    """A task graph, the keys in it that make up each chunk, and the scheduler that runs it."""
-
-    graph: Mapping[Any, Any]
-    keys: Mapping[int, tuple[Any, ...]]
-    #: Makes a chunk from the values of its keys, inside the task that visits it.
-    read: Callable[..., Any]
-    get: Callable[..., Any]
-
-    @property
-    def are_computed(self) -> bool:
-        """Whether the graph holds data alone, as after `persist`."""
-        return not any(isinstance(node, Task) for node in self.graph.values())
-
-    def only(self, indices: Iterable[int]) -> "Chunks":
-        return replace(self, keys={index: self.keys[index] for index in indices})
-
-    def reduce(
-        self, visits: Mapping[int, Callable[[Any], T]], combine: Callable[[T, T], T], fan_in: int
-    ) -> T:
-        """Run `visits[index](chunk)`, and combine the results in a tree that is always the same."""
-        token, graph = uuid.uuid4().hex, dict(self.graph)
-
-        def add(kind: str, *call: Any) -> tuple[str, int]:
-            key = (f"gdfast-{kind}-{token}", len(graph))
-            graph[key] = Task(key, *call)
-            return key
-
-        keys = [
-            add("visit", _visit, index, self.read, visit, *map(TaskRef, self.keys[index]))
-            for index, visit in visits.items()
-        ]
-        while len(keys) > fan_in:
-            groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
-            keys = [add("merge", _merge, combine, *map(TaskRef, group)) for group in groups]
-        result = _merge(combine, *self.get(graph, keys))
-        if isinstance(result, ValueError):
-            raise result
-        return result
-
-    def gather(self, visits: Mapping[int, Callable[[Any], T]]) -> dict[int, T]:
-        """The result of each visit, which had better be small."""
-        listed = {index: functools.partial(_listed, visit) for index, visit in visits.items()}
-        results: list[T] = self.reduce(listed, operator.add, _WIDEST_MERGE)
-        return dict(zip(visits, results, strict=True))
-
-    def each(self, visit: Callable[[Any], T]) -> dict[int, Callable[[Any], T]]:
-        """The same visit for every chunk."""
-        return dict.fromkeys(self.keys, visit)
-
-
-def _visit(
-    index: int, read: Callable[..., Any], visit: Callable[[Any], T], *values: Any
-) -> T | ValueError:
-    """Bad input is a result, so that the first bad chunk is named, and not the quickest."""
-    try:
-        with naming_chunk(index):
-            return visit(read(*values))
-    except ValueError as error:
-        return error
-
-
-def _merge(combine: Callable[[T, T], T], *results: Any) -> T | ValueError:
-    errors = [result for result in results if isinstance(result, ValueError)]
-    return errors[0] if errors else functools.reduce(combine, results)
-
-
-def _listed(visit: Callable[[Any], T], chunk: Any) -> list[T]:
-    return [visit(chunk)]
-
-
-@contextlib.contextmanager
-def naming_chunk(index: int) -> Iterator[None]:
-    """Say which chunk a bad value is in, since a worker counts rows from its chunk's start."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except ValueError as error:
-        raise ValueError(f"in chunk {index}: {error}") from None
 
 
 class DaskRows(Rows):
@@ -130,7 +42,7 @@ class DaskRows(Rows):
         self._counts = np.array(counts)
         entries = n_columns if sparse_entries is None else 2 * sparse_entries
         self._row_bytes = (entries + n_targets) * dtype.itemsize
-        self.pass_overhead = _ROUND_CYCLES + _TASK_CYCLES * len(weights)
+        self.pass_overhead = _ROUND_CYCLES + _TASK_CYCLES * len(chunks.tours(weights))
         if not chunks.are_computed:
             self.pass_overhead += _LAZY_BYTE_CYCLES * self._row_bytes * self.weights.n_rows
 
@@ -140,7 +52,7 @@ class DaskRows(Rows):
         if request is not None:
             size += 8 * len(request.pairs) * self.n_columns ** (2 if request.full else 1)
         task = functools.partial(HostRows.sums, loss=loss, theta=theta, request=request)
-        fan_in = min(max(_MERGE_BYTES // size, 2), _WIDEST_MERGE)
+        fan_in = min(max(_MERGE_BYTES // size, 2), WIDEST_MERGE)
         return self._chunks.reduce(self._chunks.each(task), Sums.plus, fan_in)
 
     def sample(self, count: int) -> HostRows:

@@ -13,7 +13,8 @@ from dask.highlevelgraph import HighLevelGraph
 
 from gdfast.arrays import Array
 from gdfast.backends.base import Weights
-from gdfast.backends.dask import Chunks, DaskRows, naming_chunk
+from gdfast.backends.chunks import Chunks, naming_chunk
+from gdfast.backends.dask import DaskRows
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix
 from gdfast.backends.threads import thread_count
@@ -124,9 +125,11 @@ def _is_frame(data: Any) -> bool:
 
 
 def _scheduler(collection: Any, n_threads: int | None) -> Callable[..., Any]:
-    """The one that `compute` would use. A cluster has its own threads, and ignores `n_threads`."""
+    """The one that `compute` would use. `n_threads` is for a local one: a cluster has its own."""
     get = dask.base.get_scheduler(collections=[collection])
-    return get if n_threads is None else functools.partial(get, num_workers=n_threads)
+    if n_threads is None or hasattr(get, "__self__"):
+        return get
+    return functools.partial(get, num_workers=n_threads)
 
 
 def _as_matrix(X: Any) -> Any:
@@ -195,7 +198,7 @@ def _partitions(X: Any, y: Any, sample_weight: Any, get: Callable[..., Any]) -> 
         _partition_chunk, y, sample_weight, meta=np.empty(0, object), enforce_metadata=False
     )
     keys = {index: (key,) for index, key in enumerate(together.__dask_keys__())}
-    return Chunks(dict(together.dask), keys, Chunk._make, get)
+    return Chunks(dict(together.dask), keys, Chunk._make, get, [X, y, sample_weight])
 
 
 def _blocks(X: Any, y: Any, sample_weight: Any, get: Callable[..., Any]) -> tuple[Chunks, Chunks]:
@@ -226,7 +229,10 @@ def _array_chunks(arrays: Mapping[str, Any], get: Callable[..., Any]) -> Chunks:
     merged = HighLevelGraph.merge(*(array.dask for array in arrays.values()))
     graph = dict(da.Array.__dask_optimize__(merged, keys))
     read = functools.partial(_named_chunk, tuple(arrays))
-    return Chunks(graph, dict(enumerate(zip(*keys, strict=True))), read, get)
+    bulk = next(iter(arrays.values()))
+    largest_bytes = math.prod(bulk.chunksize) * bulk.itemsize
+    by_chunk = dict(enumerate(zip(*keys, strict=True)))
+    return Chunks(graph, by_chunk, read, get, arrays.values(), largest_bytes)
 
 
 def _classes(surveys: Mapping[int, Survey], loss: BaseLoss) -> Array | None:
