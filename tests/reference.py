@@ -12,6 +12,11 @@ def _ramp(t):
     return np.maximum(t, 0.0)
 
 
+def _tweedie(z, y):
+    ratio = y * np.exp(np.where(y > 0, -z / 2, 0))
+    return 2 * ratio + 2 * np.exp(z / 2) - 4 * np.sqrt(y), np.exp(z / 2) - ratio
+
+
 def _softmax(z, y):
     onehot = np.eye(z.shape[1])[y.astype(int).ravel()]
     value = special.logsumexp(z, axis=1) - (z * onehot).sum(axis=1)
@@ -33,10 +38,7 @@ LOSSES = {
     "quantile": lambda z, y: (abs(z - y) / 2, np.sign(z - y) / 2),
     "poisson": lambda z, y: (special.xlogy(y, y) - y * z - y + np.exp(z), np.exp(z) - y),
     "gamma": lambda z, y: (z - np.log(y) + y * np.exp(-z) - 1, 1 - y * np.exp(-z)),
-    "tweedie": lambda z, y: (
-        -4 * np.sqrt(y) + 2 * y * np.exp(-z / 2) + 2 * np.exp(z / 2),
-        np.exp(z / 2) - y * np.exp(-z / 2),
-    ),
+    "tweedie": _tweedie,
     "log_loss": lambda z, y: (np.logaddexp(0, -_sign(y) * z), special.expit(z) - (y > 0)),
     "hinge": lambda z, y: (_ramp(1 - _sign(y) * z), -_sign(y) * (_sign(y) * z <= 1)),
     "squared_hinge": lambda z, y: (

@@ -116,6 +116,7 @@ class _FunctionRun(explicit.Run):
             if not 0 < np.linalg.norm(direction) < np.inf:
                 return None
         step = 1.0 / float(np.linalg.norm(direction))
+        # A step that blew up although it suits the start met sharper curvature somewhere else.
         return step if step < self.descent.schedule.initial or not self.descent.steps_done else None
 
     def derived_schedule(self, max_iter: int) -> Schedule:

@@ -117,7 +117,7 @@ def _dense_layout(X: Array) -> tuple[Array, Matrix]:
     """Rows, or else columns, may lie any distance apart as long as each is contiguous."""
     n_rows, n_columns = X.shape
     if X.flags.aligned:
-        if X.flags.c_contiguous and (n_columns > 1 or n_rows < 64):
+        if X.flags.c_contiguous:
             return X, RowMajor(X.ravel(), n_columns, n_columns)
         if X.flags.f_contiguous:
             return X, ColumnMajor(X.T.ravel(), n_rows, n_columns)

@@ -50,6 +50,7 @@ class Run(ABC):
 
     def diverged(self, epoch: int) -> DivergenceError:
         step = self.stable_step()
+        step = step and min(step, self.descent.schedule.initial / 2)
         advice = "a smaller learning_rate" if step is None else f"learning_rate={step:.3g}"
         return DivergenceError(
             f"the run diverged at epoch {epoch} with learning_rate="

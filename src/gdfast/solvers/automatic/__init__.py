@@ -5,7 +5,6 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.losses import KinkedLoss
 from gdfast.solvers.automatic import polish, smoothing, working_set
-from gdfast.solvers.automatic.metrics import Factored
 from gdfast.solvers.automatic.newton import Newton, Outcome
 from gdfast.solvers.automatic.plans import Planner
 from gdfast.solvers.automatic.problem import Problem
@@ -41,10 +40,10 @@ def solve(problem: Problem, start: Array | None, tol: float | None, monitor: Mon
 
 def allowed_gap(problem: Problem, optimum: Solution, tol: float) -> float:
     """How far above `optimum` an objective may be and still count as converged."""
-    rounding = 1e3 * problem.score_rounding(optimum.theta)
+    rounding = 100 * problem.score_rounding(optimum.theta)
     if _is_kinked(problem):
         return smoothing.tolerance(tol) * abs(optimum.objective) + rounding
-    return 9 * tol * abs(optimum.objective) + (1e3 * rounding) ** 2
+    return 9 * tol * abs(optimum.objective) + rounding**2
 
 
 def _is_kinked(problem: Problem) -> bool:
@@ -53,10 +52,8 @@ def _is_kinked(problem: Problem) -> bool:
 
 def _may_be_singular(outcome: Outcome) -> bool:
     """Only all the rows can tell which directions are flat."""
-    metric = getattr(outcome.model, "metric", None)
-    if not isinstance(metric, Factored) or outcome.plan.sample_rows is None:
-        return False
-    return not all(factor.conditioning for factor in metric.factors)
+    metric = outcome.curvature.factored
+    return bool(outcome.curvature.plan.sample_rows and metric and not metric.conditioning)
 
 
 def _admissible(problem: Problem, phi: Array) -> Array:
@@ -68,12 +65,12 @@ def _admissible(problem: Problem, phi: Array) -> Array:
 
 
 def _polished(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
-    point, metric = outcome.point, getattr(outcome.model, "metric", None)
+    point, metric = outcome.point, outcome.curvature.factored
     theta = problem.uncentered(point.phi)
-    if outcome.reason == "tol" and isinstance(metric, Factored) and not outcome.plan.sample_rows:
+    if outcome.reason == "tol" and metric and not outcome.curvature.plan.sample_rows:
         if problem.loss.quadratic and not outcome.exact:
             theta = polish.refined(problem, point.phi, metric)
-        if any(factor.null_space.size for factor in metric.factors if not factor.conditioning):
+        if not metric.conditioning and any(factor.null_space.size for factor in metric.factors):
             shortest = polish.shortest(problem, theta, metric)
             value = problem.evaluate(problem.centered(shortest)).value
             rounding = (1e3 * problem.score_rounding(theta)) ** 2

@@ -1,91 +1,148 @@
-"""From a plan to a model: gathering the curvature, and repairing what a sample missed."""
+"""The curvature in use: how it is built from a plan, and how far its estimates can be trusted."""
 
-import functools
+import math
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from gdfast.arrays import Array
-from gdfast.backends.base import Moments
-from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT
-from gdfast.solvers.automatic.factor import Evidence, Factor
-from gdfast.solvers.automatic.metrics import Factored
-from gdfast.solvers.automatic.models import Model, Proximal, QuasiNewton
+from gdfast.arrays import EPSILON, inner
+from gdfast.backends.base import MomentsRequest
+from gdfast.losses import LogLinkLoss
+from gdfast.solvers.automatic.hessians import factored_model
+from gdfast.solvers.automatic.metrics import Diagonal, Factored, RowSpace
+from gdfast.solvers.automatic.models import Model, QuasiNewton, Step
+from gdfast.solvers.automatic.plans import Plan, Planner, Shape
 from gdfast.solvers.automatic.problem import Point, Problem
 
+#: Damping adds this share of the typical curvature to every row, so that flat stretches of a loss
+#: give finite steps. Above the harmless level it hides part of the gap.
+FIRST_DAMPING, HARMLESS_DAMPING, LEAST_DAMPING = 1e-3, 1e-6, 1e-16
 
-def factored_model(
-    problem: Problem, point: Point, exact_diagonal: Moments | None, is_sample: bool
-) -> Model:
-    """The model for the full moments at `point`, which `problem`'s rows produced."""
-    assert point.moments is not None
-    assert point.request is not None
-    n, pairs = problem.rows.n_columns, point.request.pairs
-    blocks = [_bordered(problem, *moments) for moments in zip(*point.moments, strict=True)]
-    own = [block for block, (a, b) in zip(blocks, pairs, strict=True) if a == b]
-    for output, block in enumerate(own):
-        diagonal = np.einsum("ii->i", block)[:n]
-        if exact_diagonal is not None:
-            # Rare values and far-out rows that the sample missed act like columns of their own.
-            exact = exact_diagonal.second[output]
-            np.copyto(diagonal, exact, where=exact > 2 * diagonal)
-        diagonal += problem.penalty.l2
-    hessians = own if len(own) == len(blocks) else [_coupled(problem, blocks, pairs)]
-    if problem.penalty.kinked:
-        return Proximal(problem, hessians)
 
-    # What a sample shows as flat may hold a row that it missed, but no less than that.
-    null_curvature = 0.1 / problem.rows.weights.n_rows * is_sample
-    factors = [
-        Factor(
-            hessian,
-            functools.partial(_evidence, problem, point, None if len(hessian) > n + 1 else output),
-            null_curvature,
+@dataclass
+class Curvature:
+    planner: Planner
+    plan: Plan
+    model: Model
+    damping: float
+    #: The point whose moments the model was built from.
+    source: Point
+    #: The steps taken with the model, and its estimate of the gap before each.
+    age: int = 0
+    gaps: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.problem = self.planner.problem
+        self.built_at = self.problem.rows.n_passes
+        moments = self.source.moments
+        self.mean = (
+            self.source.typical_curvature if moments is None else float(moments.first[0, -1])
         )
-        for output, hessian in enumerate(hessians)
-    ]
-    return QuasiNewton(problem, Factored(factors, len(hessians[0])))
+        #: Newton's method proper: fresh curvature costs little more than the pass it rides on.
+        self.renewed_each_step = self.planner.suits_newton(self.plan, self.damping > FIRST_DAMPING)
+
+    @property
+    def factored(self) -> Factored | None:
+        metric = self.model.metric if isinstance(self.model, QuasiNewton) else None
+        return metric if isinstance(metric, Factored) else None
+
+    @property
+    def sees_every_direction(self) -> bool:
+        if self.problem.coupled and self.plan.shape is not Shape.COUPLED:
+            return False
+        return not isinstance(self.model, QuasiNewton) or self.model.metric.sees_every_direction
+
+    @property
+    def overdamped(self) -> bool:
+        harmless = HARMLESS_DAMPING * (1e-4 if self.renewed_each_step else 1.0)
+        return self.plan.shape is not Shape.DIAGONAL and self.damping > harmless
+
+    @property
+    def rate(self) -> float:
+        """The factor by which each recent step shrank the gap."""
+        recent = self.gaps[-4:]
+        if len(recent) < 2 or min(recent) <= 0:
+            return 0.1
+        return min(max((recent[-1] / recent[0]) ** (1 / (len(recent) - 1)), 1e-6), 0.99)
+
+    def likely_gap(self, point: Point, step: Step) -> float:
+        """The model's estimate, raised by how much the model may overstate the curvature."""
+        if self.overdamped:
+            doubt = 1e6 if self.renewed_each_step else 1e3
+        elif not self.sees_every_direction:
+            if self.plan.shape is Shape.BLOCKS:
+                doubt = 100.0
+            else:  # Leave the verdict to a fuller model wherever there is one.
+                doubt = 1e4 if self.planner.cheapest_check() is None else 1e12
+        elif self.age == 0 or (self.plan.sample_rows is None and self.problem.loss.quadratic):
+            return step.gap
+        else:  # Slow progress shows that a sampled or stale model is off.
+            doubt = min(max(5 * self.rate, 1.0) ** 3, 100.0)
+        return min(doubt * step.gap, self._convexity_bound(point))
+
+    def lands_exactly(self, point: Point, step: Step) -> bool:
+        """Whether the model is the objective itself, with digits to spare."""
+        if not (self.problem.loss.quadratic and self.plan == Plan(Shape.BLOCKS) and step.complete):
+            return False
+        if point.value - step.gap < 1e-4 * point.value:
+            return False
+        if self.problem.score_rounding(step.direction) ** 2 > 1e-25 * point.value:
+            return False
+        return self.factored is None or self.factored.conditioning > 1e-5
+
+    def floor(self, point: Point) -> float:
+        """The gap that rounding the scores leaves even at the optimum."""
+        return 16 * self.mean * self.problem.score_rounding(point.phi) ** 2
+
+    def noise(self, point: Point) -> float:
+        """The rounding error in the objective."""
+        rounding = self.problem.score_rounding(point.phi)
+        noise = 4 * rounding * (math.sqrt(point.squared_slope) + 4 * self.mean * rounding)
+        if isinstance(self.problem.loss, LogLinkLoss):  # Its terms cancel.
+            noise += 4 * self.mean * (rounding + EPSILON)
+        return noise + 64 * EPSILON * abs(point.value)
+
+    def _convexity_bound(self, point: Point) -> float:
+        """A ridge bounds the gap whatever the data's curvature is."""
+        if not self.problem.penalty.l2:
+            return math.inf
+        steepest = self.problem.steepest(point)
+        slopes, intercepts = steepest[:, :-1], steepest[:, -1]
+        bound = inner(slopes, slopes) / (2 * self.problem.penalty.l2)
+        return bound + inner(intercepts, intercepts) / max(self.mean, 1e-300)
 
 
-def _bordered(problem: Problem, first: Array, second: Array) -> Array:
-    """The lower triangle over the columns and then the intercept."""
-    block = np.zeros((len(first), len(first)))
-    block[:-1, :-1] = second
-    if problem.fit_intercept:
-        block[-1] = first
-    return block
+def build(
+    planner: Planner, plan: Plan, point: Point, damping: float, previous: Curvature | None
+) -> tuple[Curvature, Point]:
+    """The curvature at `point`, and the point again with any moments gathered there."""
+    problem = planner.problem
+
+    def request(shape: Shape) -> MomentsRequest:
+        return planner.request(shape, damping * point.typical_curvature)
+
+    model: Model
+    if plan.shape is Shape.ROW_SPACE:
+        source = point
+        model = QuasiNewton(problem, RowSpace(problem, point, damping * point.typical_curvature))
+    elif plan.shape is Shape.DIAGONAL:
+        source = point = _with_moments(problem, point, request(plan.shape))
+        assert source.moments is not None
+        model = QuasiNewton(problem, Diagonal(problem, source.moments))
+        if previous is not None and isinstance(previous.model, QuasiNewton):
+            model.pairs = previous.model.pairs  # What earlier steps showed still holds.
+    elif plan.sample_rows is None:
+        source = point = _with_moments(problem, point, request(plan.shape))
+        model = factored_model(problem, source, None, is_sample=False)
+    else:
+        small = problem.but(rows=problem.rows.sample(plan.sample_rows))
+        source = small.evaluate(point.phi, request(plan.shape))
+        point = _with_moments(problem, point, request(Shape.DIAGONAL))
+        model = factored_model(small, source, point.moments, is_sample=True)
+    return Curvature(planner, plan, model, damping, source), point
 
 
-def _coupled(problem: Problem, blocks: list[Array], pairs: Array) -> Array:
-    k, side = problem.n_outputs, len(blocks[0])
-    hessian = np.zeros((k, side, k, side))
-    for block, (a, b) in zip(blocks, pairs, strict=True):
-        hessian[a, :, b] = block if a == b else np.tril(block) + np.tril(block, -1).T
-    # Raising all classes alike changes no probability, and no gradient points that way. Giving
-    # those directions some curvature keeps the matrix well conditioned. L1 does care, though.
-    stiffness = np.einsum("ajaj->aj", hessian).min(axis=0) / k
-    stiffness[:-1] *= not problem.penalty.kinked
-    np.einsum("ajbj->abj", hessian)[:] += stiffness
-    return hessian.reshape(k * side, k * side)
-
-
-def _evidence(problem: Problem, point: Point, output: int | None) -> Evidence:
-    """For one output's parameters, or with None for all of them."""
-    assert point.request is not None
-    n, rows = problem.rows.n_columns, problem.rows
-    sample = rows.sample(min(max(4 * n, 4096), rows.largest_sample()))
-    block = sample.pointwise(problem.loss, problem.uncentered(point.phi))
-    per_row = block[SCORE] if output is None else block[CURVATURE, output : output + 1]
-    weights = (per_row + point.request.damping) * block[WEIGHT, 0] / sample.weights.total
-    X = sample.matrix.X
-
-    def root(directions: Array) -> Array:
-        by_output = directions.reshape(len(weights), n + 1, -1)
-        scores = np.stack([X @ v[:-1] + (v[-1] - problem.center @ v[:-1]) for v in by_output])
-        if output is None:
-            scores -= np.einsum("ci,cir->ir", block[SCORE], scores)
-        return (scores * np.sqrt(weights)[:, :, None]).reshape(-1, directions.shape[1])
-
-    squares = X.multiply(X) if sample.matrix.is_sparse else np.square(X, dtype=np.float64)
-    rounding = 4 * np.finfo(rows.dtype).eps * np.sqrt(weights @ squares)
-    ridge = np.append(np.full(n, problem.penalty.l2), 0.0)
-    return Evidence(root, np.pad(rounding, ((0, 0), (0, 1))).ravel(), np.tile(ridge, len(weights)))
+def _with_moments(problem: Problem, point: Point, wanted: MomentsRequest) -> Point:
+    held = point.request
+    alike = held is not None and (held.full, len(held.pairs)) == (wanted.full, len(wanted.pairs))
+    if held is not None and alike and 0.1 * held.damping <= wanted.damping <= 10 * held.damping:
+        return point
+    return problem.evaluate(point.phi, wanted)

@@ -40,7 +40,7 @@ class Factor:
         if len(self._live) < len(diagonal):
             hessian = hessian[np.ix_(self._live, self._live)]
         self._size, self._order = len(diagonal), np.arange(len(self._live))
-        self._weak = self._null = np.zeros((len(self._live), 0))
+        self._weak = self._null = self._idle = np.zeros((len(self._live), 0))
         self._null_curvature = null_curvature
         #: The reciprocal of the scaled condition number; zero if it was too small to estimate.
         self.conditioning = 0.0
@@ -70,14 +70,14 @@ class Factor:
         if self.conditioning:
             step = lapack.dpotrs(self._upper, scaled)[0]
         else:
-            idle = self._null.T @ scaled
-            scaled = scaled - self._null @ idle
+            idle = self._idle.T @ scaled
+            scaled = scaled - self._idle @ idle
             strong = self._order[: len(self._upper)]
             step = self._weak @ (self._weak.T @ scaled)
             step[strong] += lapack.dpotrs(self._upper, scaled[strong])[0]
-            step -= self._null @ (self._null.T @ step)
+            step -= self._idle @ (self._idle.T @ step)
             if self._null_curvature:
-                step += self._null @ idle / self._null_curvature
+                step += self._idle @ idle / self._null_curvature
         result[:, self._live] = step.T * self._scale
         return result
 
@@ -121,9 +121,22 @@ class Factor:
         _, singular, rotation = np.linalg.svd(np.linalg.qr(roots, mode="r"))
         singular = np.pad(singular, (0, len(rotation) - len(singular)))
         doubtful = doubtful @ rotation.T
-        noise = evidence.rounding[self._live] * self._scale + 30 * EPSILON / np.sqrt(_STRONG)
+        rounding = evidence.rounding[self._live] * self._scale
+        noise = rounding + 30 * EPSILON / np.sqrt(_STRONG)
         real = singular > np.linalg.norm(doubtful * noise[:, None], axis=0)
-        self._null = np.linalg.qr(doubtful[:, ~real])[0]
         found = doubtful[:, real] / singular[real]
-        extra, rotation = np.linalg.eigh(found.T @ (ridge[:, None] * found))
-        self._weak = np.hstack([known, found @ rotation / np.sqrt(1.0 + np.maximum(extra, 0.0))])
+        extra, found = _principal_axes(found, ridge)
+        found /= np.sqrt(1.0 + extra)
+
+        # The ridge alone curves the null space. Where rounding would drown it, stay put.
+        extra, self._null = _principal_axes(np.linalg.qr(doubtful[:, ~real])[0], ridge)
+        drowned = extra <= 1e10 * ((self._null * (rounding + EPSILON)[:, None]) ** 2).sum(axis=0)
+        self._idle = self._null[:, drowned]
+        self._weak = np.hstack([known, found, self._null[:, ~drowned] / np.sqrt(extra[~drowned])])
+
+
+def _principal_axes(directions: Array, ridge: Array) -> tuple[Array, Array]:
+    """Rotate directions so that the ridge does not couple them. Return its curvatures too."""
+    curvatures, rotation = np.linalg.eigh(directions.T @ (ridge[:, None] * directions))
+    reliable = curvatures > 100 * EPSILON * curvatures.max(initial=0.0)
+    return curvatures * reliable, directions @ rotation

@@ -10,14 +10,14 @@ from scipy.linalg import lapack
 from gdfast.arrays import Array, inner
 from gdfast.kernels.coordinates import coordinate_sweeps
 
-_ROUNDS = 200
+_ROUNDS = 50
 _JITTER = 1e-13
 
 
 def minimize_quadratic(
     hessian: Array, gradient: Array, start: Array, l1: Array, lowest: Array, objective: float
-) -> Array:
-    """The x >= `lowest` that minimises the quadratic about `start` plus `l1`·|x|.
+) -> tuple[Array, bool]:
+    """The x >= `lowest` that minimises the quadratic about `start` plus `l1`·|x|, and if it does.
 
     `objective` gives the scale against which gains are judged.
     """
@@ -32,15 +32,15 @@ def minimize_quadratic(
     for _ in range(_ROUNDS):
         settled = coordinate_sweeps(hessian, gradient, x, l1, lowest, enough, sweeps)
         gain = _descend_on_face(hessian, gradient, x, l1, lowest)
-        if settled and gain <= 1e3 * enough:
+        if solved := settled and gain <= 1e3 * enough:
             break
-    return np.where(x == 0, 0.0, start + (x - initial) / scale)
+    return np.where(x == 0, 0.0, start + (x - initial) / scale), solved
 
 
 def _descend_on_face(hessian: Array, gradient: Array, x: Array, l1: Array, lowest: Array) -> float:
     """Newton steps on the non-zero coefficients, dropping any that reach zero. Return the gain."""
     kinked, total = (l1 > 0) | (lowest == 0), 0.0
-    for _ in range(20):
+    for _ in range(len(x) + 1):
         face = np.flatnonzero((x != 0) | ~kinked)
         if not len(face):
             break
@@ -55,9 +55,9 @@ def _descend_on_face(hessian: Array, gradient: Array, x: Array, l1: Array, lowes
             reach = np.where(crossing, -values / newton, np.inf)
             candidates.append(np.where(reach == reach.min(), -values, reach.min() * newton))
         gains = [-inner(move, slope + 0.5 * np.einsum("ij,j", block, move)) for move in candidates]
-        if max(gains) <= 0:
+        if gains[0] <= 0 and not crossing.any():
             break
-        move = candidates[int(np.argmax(gains))]
+        move = candidates[0 if gains[0] > max(gains[-1], 0.0) else -1]
         x[face] += move
         gradient += np.einsum("i,ij", move, hessian[face])
         total += max(gains)

@@ -1,14 +1,22 @@
 """How far to go along a direction. Each trial costs a pass, so the first is usually taken."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gdfast.arrays import Array, inner
 from gdfast.backends.base import MomentsRequest
+from gdfast.losses import LogLinkLoss
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _TRIALS = 40
+
+
+class Trial(NamedTuple):
+    length: float
+    value: float
+    slope: float
 
 
 def search(
@@ -25,7 +33,7 @@ def search(
     initial_slope = _slope(problem, start, direction, leaving=True)
     if not initial_slope < 0:
         return None
-    low, high = (0.0, start.value, initial_slope), None
+    low, high = Trial(0.0, start.value, initial_slope), None
     length, best = 1.0, None
     for trial in range(_TRIALS):
         point = problem.evaluate(start.phi + length * direction, request if trial == 0 else None)
@@ -41,14 +49,16 @@ def search(
             # Beyond its full step a proximal direction would leave the zeros that it found.
             if problem.penalty.kinked and high is None:
                 return best
-            low = length, point.value, slope
+            low = Trial(length, point.value, slope)
         elif lower and slope <= -0.9 * initial_slope:
             return point, length
         else:
-            high = length, point.value, slope
-        if high is not None and best is not None and trial >= 6:
+            high = Trial(length, point.value, slope)
+        if high is not None and best is not None and trial >= 12:
             break
-        length = 4.0 * length if high is None else _between(low, high)
+        # Under an exponential's cliff the model retreats too slowly.
+        cautious = isinstance(problem.loss, LogLinkLoss) or trial % 3 == 2
+        length = 4.0 * length if high is None else _between(low, high, cautious)
     return best if best is not None and best[0].value < start.value else None
 
 
@@ -80,17 +90,18 @@ def _exact_minimum(
     return Point(phi, value, loss, 2.0 * loss, gradient, end.request, end.moments), share * length
 
 
-def _between(low: tuple[float, float, float], high: tuple[float, float, float]) -> float:
-    """The next length to try, from (length, value, slope) on each side of the minimum."""
-    (a, value_a, slope_a), (b, value_b, slope_b) = low, high
-    width = b - a
-    if not (math.isfinite(value_b) and slope_b > slope_a):
-        return a + 0.1 * width
-    as_parabola = slope_a / (slope_a - slope_b)
-    as_corner = (value_b - value_a - slope_b * width) / ((slope_a - slope_b) * width)
-    # A parabola's tangents meet half way. They meet sooner at a corner, and later under a cliff.
-    if as_corner > 0.6:
-        share = max(as_parabola, 0.3 if a else 0.1)
-    else:
-        share = as_corner if as_corner < 0.4 else as_parabola
-    return a + min(max(share, 0.05 if a else 1e-8), 0.9) * width
+def _between(low: Trial, high: Trial, cautious: bool) -> float:
+    """The next length to try, given a trial on each side of the minimum.
+
+    The model is a parabola joined to a straight line, which is exact across one kink of a
+    piecewise quadratic loss. Where the two tangents meet shows where the joint lies.
+    """
+    width, rise = high.length - low.length, high.slope - low.slope
+    if not (math.isfinite(high.value) and rise > 0):
+        return low.length + 0.1 * width
+    meeting = (high.slope * width + low.value - high.value) / (rise * width)
+    meeting = min(max(meeting, 0.0), 1.0)
+    curve_start, curve_end = max(2 * meeting - 1, 0.0), min(2 * meeting, 1.0)
+    share = curve_start + (curve_end - curve_start) * -low.slope / rise
+    least = 0.05 if cautious and low.length else 1e-12
+    return low.length + min(max(share, least), 0.3 if cautious else 1 - 1e-9) * width

@@ -52,6 +52,7 @@ class Factored(Metric):
 
     def __init__(self, factors: list[Factor], side: int) -> None:
         self.factors, self.side = factors, side
+        self.conditioning = min(factor.conditioning for factor in factors)
 
     def solve(self, gradient: Array) -> Array:
         sides = gradient.reshape(len(self.factors), -1, self.side)

@@ -17,6 +17,7 @@ _MEMORY_ENTRIES = 1 << 21
 class Step(NamedTuple):
     direction: Array
     gap: float  # The model's estimate of how much the objective can still fall.
+    complete: bool = True  # Whether the direction leads all the way to the model's minimum.
 
 
 class Model(ABC):
@@ -34,16 +35,16 @@ class QuasiNewton(Model):
         self._problem, self.metric = problem, metric
         size = problem.n_outputs * (problem.rows.n_columns + 1)
         memory = min(max(_MEMORY_ENTRIES // (4 * size), 3 if size > 1e7 else 8), 40)
-        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     def learn(self, move: Array, gradient_change: Array) -> None:
         if (curvature := inner(move, gradient_change)) > 0:
-            self._pairs.append((move, gradient_change, curvature))
+            self.pairs.append((move, gradient_change, curvature))
 
     def step(self, point: Point) -> Step:
         if self._problem.penalty.kinked:
             return self._orthant_step(point)
-        direction = -self._inverse_times(point.gradient, list(self._pairs), None)
+        direction = -self._inverse_times(point.gradient, list(self.pairs), None)
         return Step(direction, abs(0.5 * inner(direction, point.gradient)))
 
     def _precondition(self, vector: Array, free: Array | None) -> Array:
@@ -75,7 +76,7 @@ class QuasiNewton(Model):
         side = np.where(phi != 0, np.sign(phi), -np.sign(steepest))
         free = side != 0
         free[:, -1], side[:, -1] = True, 0.0
-        pairs = [(move * free, change * free) for move, change, _ in self._pairs]
+        pairs = [(move * free, change * free) for move, change, _ in self.pairs]
         usable = [(s, y, curvature) for s, y in pairs if (curvature := inner(s, y)) > 0]
         direction = -self._inverse_times(steepest, usable, free)
         gap = abs(0.5 * inner(direction, steepest))
@@ -101,15 +102,17 @@ class Proximal(Model):
 
     def step(self, point: Point) -> Step:
         sides = zip(*(a.reshape(-1, self._side) for a in (point.phi, point.gradient)), strict=True)
-        directions, gap = [], 0.0
+        directions, gap, complete = [], 0.0, True
         for index, (start, gradient) in enumerate(sides):
             hessian = self._hessians[index % len(self._hessians)]
-            end = minimize_quadratic(hessian, gradient, start, self._l1, self._lowest, point.value)
-            move = end - start
+            end, solved = minimize_quadratic(
+                hessian, gradient, start, self._l1, self._lowest, point.value
+            )
+            move, complete = end - start, complete and solved
             gap -= inner(move, gradient + 0.5 * np.einsum("ij,j", hessian, move))
             gap -= inner(self._l1, np.abs(end) - np.abs(start))
             directions.append(move)
-        return Step(np.concatenate(directions).reshape(point.phi.shape), max(gap, 0.0))
+        return Step(np.concatenate(directions).reshape(point.phi.shape), max(gap, 0.0), complete)
 
     def learn(self, move: Array, gradient_change: Array) -> None:
         sides = zip(*(a.reshape(-1, self._side) for a in (move, gradient_change)), strict=True)

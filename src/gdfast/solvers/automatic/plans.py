@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 
 class Planner:
     def __init__(self, problem: Problem) -> None:
-        self._problem, rows = problem, problem.rows
+        self.problem, rows = problem, problem.rows
         self._m, self._n, self._k = rows.weights.n_rows, rows.n_columns, problem.n_outputs
         self._sparse = rows.sparse_entries is not None
         self._entries = self._n if rows.sparse_entries is None else rows.sparse_entries
@@ -46,7 +46,7 @@ class Planner:
         else:
             pairs = np.arange(self._n_pairs(shape)).repeat(2).reshape(-1, 2)
         full = shape in (Shape.BLOCKS, Shape.COUPLED)
-        return MomentsRequest(self._problem.center, pairs.astype(np.int64), full, damping)
+        return MomentsRequest(self.problem.center, pairs.astype(np.int64), full, damping)
 
     def cost(self, plan: Plan) -> float:
         """Of gathering and factoring a plan's curvature, beyond the pass that it rides on."""
@@ -66,7 +66,7 @@ class Planner:
             return Plan(Shape.DIAGONAL)
         best = min(plans, key=self._total)
         affordable = self._total(best) < max(12 * self.pass_cost, 3e7)
-        if affordable or self._problem.minimum_norm:
+        if affordable or self.problem.minimum_norm:
             return best
         check = self.cheapest_check()
         diagonal = self._diagonal_passes() * self.pass_cost + (self.cost(check) if check else 0)
@@ -77,7 +77,7 @@ class Planner:
         if plan.shape is Shape.DIAGONAL:
             return min(self._factored_plans(), key=self._total, default=plan)
         if plan.shape is Shape.ROW_SPACE:
-            return self.exact() or plan if self._problem.loss.quadratic else plan
+            return self.exact() or plan if self.problem.loss.quadratic else plan
         options = []
         if plan.sample_rows:
             more = 4 * plan.sample_rows
@@ -85,6 +85,12 @@ class Planner:
         if plan.shape is Shape.BLOCKS and Shape.COUPLED in self._shapes:
             options += [option for option in self._samples(Shape.COUPLED) if option][:1]
         return min(options, key=self.cost, default=plan)
+
+    def suits_newton(self, plan: Plan, struggling: bool) -> bool:
+        """Whether to rebuild this plan at every step."""
+        if self.problem.loss.quadratic or plan.sample_rows or plan.shape is Shape.DIAGONAL:
+            return False
+        return (struggling or self.cost(plan) < 3 * self.pass_cost) and self.after(plan) == plan
 
     def exact(self) -> Plan | None:
         return Plan(self._shapes[-1]) if self._shapes else None
@@ -98,25 +104,25 @@ class Planner:
 
     def _fits(self, shape: Shape) -> bool:
         if shape is Shape.COUPLED:
-            return self._problem.coupled and self._k * (self._n + 1) <= MAX_FACTOR
-        if self._problem.coupled and self._problem.penalty.kinked:
+            return self.problem.coupled and self._k * (self._n + 1) <= MAX_FACTOR
+        if self.problem.coupled and self.problem.penalty.kinked:
             return False  # The proximal step learns nothing about what blocks leave out.
         return self._n < MAX_FACTOR and self._n_pairs(shape) * self._n**2 <= _MAX_MOMENT_ENTRIES
 
     def _n_pairs(self, shape: Shape) -> int:
         if shape is Shape.COUPLED:
             return self._k * (self._k + 1) // 2
-        return 1 if self._problem.loss.quadratic else self._k
+        return 1 if self.problem.loss.quadratic else self._k
 
     def _factored_plans(self) -> list[Plan]:
         plans = [plan for shape in self._shapes for plan in self._samples(shape)]
         wide = not self._sparse and self._m < min(self._n, MAX_FACTOR)
-        if wide and not self._problem.penalty.kinked:
+        if wide and not self.problem.penalty.kinked:
             copies = (
-                self._m * self._n_pairs(Shape.ROW_SPACE) * 8 // self._problem.rows.dtype.itemsize
+                self._m * self._n_pairs(Shape.ROW_SPACE) * 8 // self.problem.rows.dtype.itemsize
             )
             worthwhile = not plans or self._n > 200  # A small full factor is more robust.
-            if worthwhile and copies <= self._problem.rows.largest_sample():
+            if worthwhile and copies <= self.problem.rows.largest_sample():
                 plans.append(Plan(Shape.ROW_SPACE))
         return plans
 
@@ -134,9 +140,9 @@ class Planner:
         return (self._n + 1) * (self._k // 2 if shape is Shape.COUPLED else 1)
 
     def _total(self, plan: Plan) -> float:
-        quadratic, cost = self._problem.loss.quadratic, self.cost(plan)
+        quadratic, cost = self.problem.loss.quadratic, self.cost(plan)
         # Leaving out how classes compete slows the multinomial to a linear rate.
-        partial = self._problem.coupled and plan.shape is not Shape.COUPLED
+        partial = self.problem.coupled and plan.shape is not Shape.COUPLED
         floor = 25 * self.pass_cost * partial
         if plan.sample_rows is None:
             return (1 if quadratic else _NEWTON_STEPS) * (cost + self.pass_cost) + floor
@@ -148,16 +154,16 @@ class Planner:
 
     def _diagonal_passes(self) -> float:
         """From how unevenly the probe's columns share their variance among directions."""
-        X = self._problem.probe.matrix.X
-        if self._problem.probe.matrix.is_sparse or len(X) < 64:
+        X = self.problem.probe.matrix.X
+        if self.problem.probe.matrix.is_sparse or len(X) < 64:
             return 60.0
-        X = X - self._problem.center
+        X = X - self.problem.center
         X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)) + 1e-300
         # For independent rows, the mean squared product is the sum of the squared eigenvalues.
         products = np.concatenate([np.einsum("ij,ij->i", X[lag:], X[:-lag]) for lag in range(1, 7)])
         variance = max(float(np.mean(products**2)) / self._n - 1.0, 0.0)
         aspect = min(self._n / self._m, self._m / self._n)
         rate = min(max(variance / (1.0 + variance), aspect, 0.02), 0.999)
-        if not self._problem.loss.quadratic:
+        if not self.problem.loss.quadratic:
             rate = rate**0.6
-        return 2.0 + _DIGITS / -math.log(rate) + 25 * self._problem.coupled
+        return 2.0 + _DIGITS / -math.log(rate) + 25 * self.problem.coupled

@@ -29,13 +29,17 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     while True:
         smooth = problem.but(loss=dataclasses.replace(problem.loss, smoothing=smoothing))
         outcome = working_set.descend(smooth, start, 4 * target**2, Monitor(monitor.max_iter), plan)
-        point, plan, start = problem.evaluate(outcome.point.phi), outcome.plan, outcome.point.phi
+        point, plan, start = (
+            problem.evaluate(outcome.point.phi),
+            outcome.curvature.plan,
+            outcome.point.phi,
+        )
         reason = monitor.record(point.value, problem.uncentered(phi), problem.uncentered(start))
         phi = start
 
         dual = outcome.point.value + 0.5 * smoothing * outcome.point.squared_slope
         gap = point.value - dual + outcome.gap
-        rounding = 64 * problem.score_rounding(phi)
+        rounding = 16 * problem.score_rounding(phi)
         solved = outcome.reason == "tol" or point.value <= rounding
         if solved and min(gap, point.value) <= target * point.value + rounding:
             return outcome._replace(point=point, reason="tol", gap=gap)
