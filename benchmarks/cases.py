@@ -137,7 +137,7 @@ def _wide(rows):
 def _other(name, model, build, field, **options):
     suite = Suite("fit on other inputs", worst=1, mean=2)
     label = f"other-{name}-{model}".replace(" ", "_")
-    return Case(suite, label, (name, model), build, field, keep_layout=True, **options)
+    return Case(suite, label, (name, model), build, field, **options)
 
 
 def _both_models(name, matrix, form=lambda X: X, **options):
@@ -157,8 +157,8 @@ _real = partial(_other, small=True)
 _OTHER = [
     *_both_models("tiny", _gaussian(400, 12), small=True),
     *_both_models("medium", _gaussian(10_000, 30), small=True),
-    *_both_models("Fortran", _gaussian(100_000, 40), np.asfortranarray),
-    *_both_models("DataFrame", _gaussian(100_000, 40), data.data_frame),
+    *_both_models("Fortran", _gaussian(100_000, 40), np.asfortranarray, keep_layout=True),
+    *_both_models("DataFrame", _gaussian(100_000, 40), data.data_frame, keep_layout=True),
     _other("float32", "ridge", _synthetic(_gaussian(200_000, 40, dtype="float32")), rivals.RIDGE),
     _other("wide", "ridge", _synthetic(_wide, alpha=1.0), rivals.WIDE_RIDGE),
     _other("wide", "lasso", _synthetic(_wide, alpha=0.1, l1_ratio=1.0), rivals.WIDE_LASSO),

@@ -51,7 +51,7 @@ class Problem:
     def miniature(self):
         """A few rows and columns, which make a solver compile what it needs."""
         step = max(len(self.y) // 500, 1)
-        return replace(self, X=self._matrix[::step, :5], y=self.y[::step])
+        return replace(self, X=self._matrix[::step, :5], y=self.y[::step].copy())
 
     @cached_property
     def optimum(self):

@@ -37,7 +37,7 @@ def best_attempt(rival, problem, patience, keep_layout=False):
     """
     order, *other_orders = [None] if keep_layout else rival.orders
     miniature = problem.miniature()
-    rival.solve(miniature, _copy(miniature.X, rival.orders[0]), tol=1e-6)  # Imports and compiles.
+    rival.solve(miniature, _copy(miniature.X, order), tol=1e-6)  # Imports and compiles.
     attempt = partial(_attempt, rival, problem)
     best = attempt(order, rival.tol)
     if rival.tol is not None:
