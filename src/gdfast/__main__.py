@@ -123,8 +123,9 @@ def demonstrate(rows: int, columns: int, dtype: str, method: str, seed: int, dev
     _, first_seconds = fastest(fit, rounds=1)
     result, seconds = fastest(fit)
     compiling = max(first_seconds - seconds, 0.0)
-    _show("compile", f"{_duration(compiling)}  first call only; later runs load it from disk")
-    _show("gdfast", f"{_duration(seconds)}  {error(result.coef)}  {result.n_passes} passes over X")
+    _show("compile", f"{_duration(compiling)}  first call only; cached on disk for later runs")
+    passes = f"{result.n_passes} pass{'es' * (result.n_passes != 1)} over X"
+    _show("gdfast", f"{_duration(seconds)}  {error(result.coef)}  {passes}")
 
     timed_rows = min(rows, chosen.numpy_rows)
     coef, numpy_seconds = fastest(lambda: chosen.in_numpy(X[:timed_rows], y[:timed_rows]))
