@@ -91,7 +91,8 @@ def fit(
 
     with np.errstate(all="ignore"):
         dataset = loading.load(X, y, sample_weight, loss, n_jobs, device)
-    start = starting_point(dataset, coef_init, intercept_init, fit_intercept)
+    shape = (dataset.n_outputs, dataset.rows.n_columns)
+    start = starting_point(shape, coef_init, intercept_init, fit_intercept)
     with monitoring(max_iter, target_loss, step_tol, callback, verbose, state) as monitor:
         solution = solve(dataset, loss, penalty, bool(fit_intercept), method, start, monitor)
     if solution.complaint:
@@ -154,18 +155,18 @@ def generator(random_state: Any) -> np.random.Generator:
 
 
 def starting_point(
-    dataset: Dataset, coef_init: Any, intercept_init: Any, fit_intercept: bool
+    shape: tuple[int, int], coef_init: Any, intercept_init: Any, fit_intercept: bool
 ) -> Array | None:
     """theta[output, column + 1], or None if the user gave neither part."""
     if coef_init is None and intercept_init is None:
         return None
-    n_outputs, n_columns = dataset.n_outputs, dataset.rows.n_columns
+    n_outputs, n_columns = shape
     theta = np.zeros((n_outputs, n_columns + 1))
     if coef_init is not None:
         theta[:, :-1] = inputs.as_parameters("coef_init", coef_init, (n_outputs, n_columns))
     if intercept_init is not None:
-        shape = (n_outputs if np.ndim(intercept_init) else 1,)
-        theta[:, -1] = inputs.as_parameters("intercept_init", intercept_init, shape)
+        count = n_outputs if np.ndim(intercept_init) else 1
+        theta[:, -1] = inputs.as_parameters("intercept_init", intercept_init, (count,))
     if not fit_intercept and theta[:, -1].any():
         raise ValueError("intercept_init must be zero when fit_intercept is False")
     return theta

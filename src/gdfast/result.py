@@ -8,6 +8,7 @@ import numpy as np
 from gdfast import loading
 from gdfast.arrays import Array
 from gdfast.losses import BaseLoss, LogLoss, Multinomial
+from gdfast.persistence import Storable
 from gdfast.plot import plot_history
 from gdfast.solvers.monitor import StopReason
 
@@ -37,7 +38,7 @@ def split(theta: Array) -> tuple[Array, Any]:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Result:
+class Result(Storable):
     #: The objective at the returned parameters.
     objective: float
     #: The objective for each epoch.

@@ -170,9 +170,12 @@ def plain_epochs(
                     prefetch(data.weights, upcoming)
                 prefetch(data.y, upcoming * data.y.shape[1])
             measures = batch.measure(data, rows, start, count, theta, scale)
-            objective += count * scale * (step.l1 * absolute + 0.5 * step.l2 * scale * square)
-
             rate = get(stretch.rates, number)
+            if step.length_rule == BY_RATE:  # Passive-aggressive runs are judged by their loss.
+                objective += count * scale * (step.l1 * absolute + 0.5 * step.l2 * scale * square)
+            elif step.length_rule == PA1 and batch.recall(measures, 0, 0)[3] == 0.0:
+                rate = 0.0  # An empty row is skipped, penalty and all.
+
             scale *= max(1.0 - rate * step.l2, step.least_shrink)
             settled = abs(scale) < _SMALLEST_SCALE
             if settled:

@@ -48,11 +48,7 @@ def load(
         raise ValueError("sample_weight must not be zero for every row")
     if not np.isfinite(rows.weights.total):
         raise ValueError("sample_weight adds up to more than float64 can hold")
-    if dataset.n_outputs * (rows.n_columns + 1) > inputs.MAX_PARAMETERS:
-        raise ValueError(
-            f"{dataset.n_outputs} outputs times {rows.n_columns} columns is past the limit of "
-            f"{inputs.MAX_PARAMETERS:,} parameters"
-        )
+    inputs.check_parameter_count(dataset.n_outputs, rows.n_columns)
     return dataset
 
 

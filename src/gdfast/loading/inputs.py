@@ -7,6 +7,7 @@ import numpy as np
 
 from gdfast.arrays import Array, first_row
 from gdfast.backends.matrix import check_finite
+from gdfast.loading import frames
 from gdfast.losses import BaseLoss
 
 MAX_CLASSES = 10_000
@@ -25,6 +26,8 @@ def as_numbers(name: str, values: Any) -> Array:
         raise ValueError(
             f"{name} has a masked value at row {first_row(np.atleast_1d(values.mask))}"
         )
+    if frames.is_frame(values):
+        return frames.as_array(name, values)
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
     try:
@@ -124,8 +127,10 @@ def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
         check_finite("y", y)
         if (fractional := y != np.floor(y)).any():
             row = first_row(fractional)
-            raise ValueError(f"y must hold class labels, but row {row} holds {y[row]:g}")
-    if y.dtype.kind in "iuf" and y.min() >= 0 and y.max() < MAX_CLASSES:
+            raise ValueError(
+                f"y must hold class labels, but row {row} holds {y[row]:g}, a continuous value"
+            )
+    if y.dtype.kind in "iuf" and y.size and y.min() >= 0 and y.max() < MAX_CLASSES:
         small = y.astype(np.intp, copy=False)  # Counting beats sorting.
         present = np.bincount(small) > 0
         classes, codes = np.flatnonzero(present).astype(y.dtype), (np.cumsum(present) - 1)[small]
@@ -139,7 +144,16 @@ def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
 
 def check_class_count(count: int) -> None:
     if not 2 <= count <= MAX_CLASSES:
-        raise ValueError(f"y must hold from 2 to {MAX_CLASSES} classes, not {count}")
+        reason = ": one class leaves nothing to tell apart" if count == 1 else ""
+        raise ValueError(f"y must hold from 2 to {MAX_CLASSES} classes, not {count}{reason}")
+
+
+def check_parameter_count(n_outputs: int, n_columns: int) -> None:
+    if n_outputs * (n_columns + 1) > MAX_PARAMETERS:
+        raise ValueError(
+            f"{n_outputs} outputs times {n_columns} columns is past the limit of "
+            f"{MAX_PARAMETERS:,} parameters"
+        )
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:

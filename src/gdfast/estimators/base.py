@@ -1,0 +1,164 @@
+"""What all the estimators share: checks, fitted attributes and predictions."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
+
+from gdfast import fitting, loading
+from gdfast.arrays import Array
+from gdfast.estimators import fits, parameters, tables
+from gdfast.estimators.fits import Fit
+from gdfast.estimators.tables import Table
+from gdfast.loading import Dataset
+from gdfast.losses import BaseLoss
+from gdfast.penalty import Penalty
+from gdfast.persistence import Storable
+
+_FEW_PRODUCTS = 8192  # NumPy has finished this many before a kernel has been chosen.
+
+
+class LinearModel(Storable, BaseEstimator):
+    _checks: ClassVar[dict[str, parameters.Check]] = parameters.CHECKS
+
+    fit_intercept: bool
+    device: str | None
+    coef_: Any
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        values = vars(self)
+        for name in values.keys() & self._checks.keys():
+            self._checks[name](name, values[name])
+
+    def _load(self, table: Table, y: Any, sample_weight: Any, loss: BaseLoss) -> Dataset:
+        n_jobs = getattr(self, "n_jobs", None)
+        with np.errstate(all="ignore"):
+            return loading.load(table.X, y, sample_weight, loss, n_jobs, self.device)
+
+    def _optimum(
+        self, dataset: Dataset, loss: BaseLoss, penalty: Penalty, start: Array | None, limit: int
+    ) -> Fit:
+        method = fitting.Method(tol=fits.tolerance(self.tol), minimum_norm=penalty.absent)
+        with fits.watching(limit, getattr(self, "verbose", 0)) as monitor:
+            arguments = (dataset, loss, penalty, bool(self.fit_intercept), method, start, monitor)
+            return Fit.of(fitting.solve(*arguments), monitor)
+
+    def _warm_start(self, table: Table, n_outputs: int) -> Array | None:
+        """The last fit's parameters, if `warm_start` asks for them."""
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        theta = self._theta()
+        if theta.shape != (n_outputs, table.n_columns + 1):
+            raise ValueError(
+                f"warm_start needs the last fit's {len(theta)} outputs and {theta.shape[1] - 1} "
+                f"features, not {n_outputs} and {table.n_columns}"
+            )
+        theta[:, -1] *= self.fit_intercept
+        return theta
+
+    def _adopt(self, table: Table, fit: Fit) -> None:
+        """Become a fitted model. Nothing changes before this, so a failed fit leaves no trace."""
+        fit.warn(stacklevel=3)
+        self.n_features_in_ = table.n_columns
+        self._forget("feature_names_in_")
+        if table.names is not None:
+            self.feature_names_in_ = table.names
+        self._set_theta(fit.theta, table.dtype)
+        self.history_ = fit.history
+
+    def _forget(self, *attributes: str) -> None:
+        for name in vars(self).keys() & attributes:
+            delattr(self, name)
+
+    def _set_theta(self, theta: Array, dtype: type) -> None:
+        flat = len(theta) == 1 and isinstance(self, RegressorMixin)
+        self.coef_ = (theta[0, :-1] if flat else theta[:, :-1]).astype(dtype)
+        self.intercept_ = theta[:, -1].astype(dtype)
+
+    def _theta(self) -> Array:
+        """Read from `coef_` and `intercept_` each time, since users assign to them."""
+        coef = self._dense_coef()
+        theta = np.empty((len(coef), coef.shape[1] + 1))
+        theta[:, :-1], theta[:, -1] = coef, self.intercept_
+        return theta
+
+    def _dense_coef(self) -> Array:
+        self._require_fit()
+        coef = self.coef_
+        if not isinstance(coef, np.ndarray):
+            coef = coef.toarray() if sparse.issparse(coef) else np.asarray(coef)
+        return coef.reshape(-1, coef.shape[-1])
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "coef_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+
+    def _scores(self, X: Any) -> Any:
+        """scores[row, output], lazy if X is."""
+        coef, table = self._dense_coef(), tables.read_like_training(self, X)
+        dtype = table.dtype if coef.dtype == np.float32 else np.float64
+        if type(table.X) is np.ndarray and table.X.size * len(coef) <= _FEW_PRODUCTS:
+            with np.errstate(all="ignore"):
+                scores = table.X @ coef.T.astype(np.float64, copy=False) + self.intercept_
+            if np.isfinite(scores).all():  # Otherwise the loader names the value at fault.
+                return scores.astype(dtype, copy=False)
+        return loading.scores(table.X, self._theta(), dtype)
+
+
+class Sparsifiable(LinearModel):
+    def sparsify(self) -> Self:
+        """Store `coef_` as a CSR array."""
+        self.coef_ = sparse.csr_array(self._dense_coef())
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as a NumPy array."""
+        self._require_fit()
+        if sparse.issparse(self.coef_):
+            self.coef_ = self.coef_.toarray()
+        return self
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def predict(self, X: Any) -> Any:
+        """X @ coef_.T + intercept_"""
+        scores = self._scores(X)
+        return scores[:, 0] if np.ndim(self.coef_) == 1 else scores
+
+
+class LinearClassifier(ClassifierMixin, Sparsifiable):
+    classes_: Array
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score or, for two classes, that of the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Any:
+        """The class with the highest score."""
+        scores = self._scores(X)
+        return loading.map_rows(partial(_best_class, self.classes_), scores)
+
+
+def best_codes(scores: Array) -> Array:
+    """For scores[row, output], each row's predicted position among the classes."""
+    return scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+
+def _best_class(classes: Array, scores: Array) -> Array:
+    return classes.take(best_codes(scores))

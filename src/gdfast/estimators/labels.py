@@ -1,0 +1,94 @@
+"""Class labels and class weights, as the targets and row weights that the solvers take."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from gdfast import loading
+from gdfast.arrays import Array, first_row
+from gdfast.estimators import tables
+from gdfast.loading import inputs
+
+
+class Labels(NamedTuple):
+    classes: Array
+    #: Each row's position among the classes. Lazy if y is.
+    codes: Any
+
+    @classmethod
+    def of(cls, y: Any, classes: Array | None = None) -> "Labels":
+        """Encode y by the given sorted classes, or else by those that it holds."""
+        tables.require_targets(y)
+        if loading.is_lazy(y):
+            from gdfast.loading import dask
+
+            classes = sorted_classes(dask.unique(y)) if classes is None else classes
+            return cls(classes, loading.map_rows(partial(_positions, classes), y))
+        y = np.asarray(y)
+        if y.ndim != 1 or y.dtype.kind == "c":
+            y = column_or_1d(y, warn=True)
+        if classes is None:
+            return cls(*inputs.as_classes(y, len(y)))
+        return cls(classes, _positions(classes, y))
+
+    def lookup(self, table: Array) -> Any:
+        """For each row, its class's entry in `table`."""
+        return loading.map_rows(partial(np.take, table, axis=0), self.codes)
+
+    def weighted(self, class_weights: Array | None, sample_weight: Any) -> Any:
+        """Each row's weight, times its class's."""
+        if class_weights is None:
+            return sample_weight
+        weights = self.lookup(class_weights)
+        return weights if sample_weight is None else weights * self._row_weights(sample_weight)
+
+    def class_weights(self, class_weight: Any, sample_weight: Any) -> Array | None:
+        """The weight of each class, for scikit-learn's `class_weight`."""
+        if not class_weight:
+            return None
+        if class_weight == "balanced":
+            totals = self._totals(sample_weight)
+            return totals.mean() / np.where(totals > 0, totals, np.inf)
+        labels = self.classes.tolist()
+        # Weights for absent classes are normal in cross-validation, unless they look like typos.
+        if (missing := set(labels) - set(class_weight)) and set(class_weight) - set(labels):
+            raise ValueError(f"The classes, {sorted(missing)}, are not in class_weight")
+        return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+
+    def _totals(self, sample_weight: Any) -> Array:
+        """The weight of each class's rows."""
+        if not loading.is_lazy(self.codes):
+            return np.bincount(self.codes, self._row_weights(sample_weight), len(self.classes))
+        import dask
+
+        sums = [self.weighted(own, sample_weight).sum() for own in np.eye(len(self.classes))]
+        return np.array(dask.compute(*sums))
+
+    def _row_weights(self, sample_weight: Any) -> Any:
+        """In a form that multiplies what `lookup` returns."""
+        if not loading.is_lazy(self.codes):
+            return inputs.as_weights(sample_weight, len(self.codes))
+        in_frames = [hasattr(each, "map_partitions") for each in (self.codes, sample_weight)]
+        if in_frames[0] != in_frames[1] and not np.isscalar(sample_weight):
+            raise ValueError("with class_weight, y and sample_weight must both be series or arrays")
+        return sample_weight
+
+
+def sorted_classes(labels: Any) -> Array:
+    labels = np.asarray(labels)
+    return inputs.as_classes(labels, len(labels))[0]
+
+
+def _positions(classes: Array, y: Array) -> Array:
+    y = y.ravel()
+    try:
+        codes = classes.searchsorted(y)
+    except TypeError:
+        raise ValueError(f"y holds labels of another type than the classes {classes}") from None
+    if (unknown := classes.take(codes, mode="clip") != y).any():
+        raise ValueError(
+            f"y holds {y[first_row(unknown)]}, which is not among the classes {classes}"
+        )
+    return codes

@@ -1,0 +1,92 @@
+"""Logistic regression, binary and multinomial."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gdfast import loading
+from gdfast.estimators import fits, parameters, probabilities, tables
+from gdfast.estimators.base import LinearClassifier
+from gdfast.estimators.labels import Labels
+from gdfast.losses import LogLoss, Multinomial
+from gdfast.penalty import Penalty
+
+_MAX_ITER = 100
+
+
+class LogisticRegression(LinearClassifier):
+    """Minimise C sum(log loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|_2^2 / 2.
+
+    Takes the parameters of `sklearn.linear_model.LogisticRegression`, and `device`.
+    """
+
+    _checks: ClassVar = {
+        **parameters.CHECKS,
+        "penalty": parameters.optional(parameters.one_of("l2", "l1", "elasticnet", "deprecated")),
+        "solver": parameters.one_of(
+            "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+        ),
+    }
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = _MAX_ITER,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one score for two classes, or one for each of more."""
+        self._check_parameters()
+        table, labels = tables.read(X), Labels.of(y)
+        class_weights = labels.class_weights(self.class_weight, sample_weight)
+        loss = LogLoss() if len(labels.classes) == 2 else Multinomial()
+        dataset = self._load(
+            table, labels.codes, labels.weighted(class_weights, sample_weight), loss
+        )
+        alpha = 0.0 if self.penalty is None else 1.0 / (self.C * dataset.rows.weights.total)
+        l1_ratio = self.l1_ratio or 0.0 if self.penalty == "deprecated" else self.l1_ratio
+        penalty = Penalty.elastic_net(alpha, parameters.l1_share(self.penalty, l1_ratio))
+        start = self._warm_start(table, dataset.n_outputs)
+        fit = self._optimum(
+            dataset, loss, penalty, start, fits.epoch_limit(self.max_iter, _MAX_ITER)
+        )
+        self._adopt(table, fit)
+        self.classes_, self.n_iter_ = labels.classes, np.array([fit.n_iter], np.int32)
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """The chance of each of `classes_`."""
+        return loading.map_rows(probabilities.softmax, self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        return probabilities.logarithm(self.predict_proba(X))

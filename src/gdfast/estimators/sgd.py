@@ -1,0 +1,299 @@
+"""SGDRegressor and SGDClassifier: their parameters, and their data as tasks to train on."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from gdfast import loading, losses
+from gdfast.arrays import Array
+from gdfast.estimators import probabilities, tables
+from gdfast.estimators.base import LinearClassifier, LinearRegressor, best_codes
+from gdfast.estimators.labels import Labels, sorted_classes
+from gdfast.estimators.steps import names_a_step
+from gdfast.estimators.training import SGDModel, Task
+from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, LogLoss, ModifiedHuber, Multinomial
+from gdfast.optimizers import Optimizer
+from gdfast.schedules import Schedule
+
+_ALL = slice(None)
+_CHANCES: dict[type, Callable[[Array], Array]] = {
+    LogLoss: probabilities.logistic_against_rest,
+    ModifiedHuber: probabilities.clipped_against_rest,
+    Multinomial: probabilities.softmax,
+}
+
+
+class SGDRegressor(LinearRegressor, SGDModel):
+    """Minimise mean(loss) + alpha * penalty, for one target or several.
+
+    By default `fit` returns the optimum and `partial_fit` needs no scaler. With `eta0` or one of
+    scikit-learn's schedules, both run its per-sample algorithm. Takes the parameters of
+    `sklearn.linear_model.SGDRegressor`, and `gdfast.fit`'s losses, `optimizer`, `batch_size`,
+    `n_jobs` and `device`.
+    """
+
+    _usual_schedule = "invscaling"
+
+    def __init__(
+        self,
+        loss: str | BaseLoss = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float | None = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        learning_rate: str | float | Schedule = "auto",
+        eta0: float | None = None,
+        power_t: float = 0.25,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        average: bool | int = False,
+        optimizer: str | Optimizer = "auto",
+        batch_size: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.average = average
+        self.optimizer = optimizer
+        self.batch_size = batch_size
+        self.device = device
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Fit one target, or each column of y."""
+        self._check_parameters()
+        table, y, loss = tables.read(X), tables.read_targets(y), self._loss()
+        tasks, n_outputs = self._tasks(y, sample_weight)
+        start = self._start(table, n_outputs, coef_init, intercept_init)
+        fit, runs = self._train(table, tasks, loss, start, self._split(table, y, "ShuffleSplit"))
+        self._adopt(table, fit)
+        self._remember(runs)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from each of these rows once. If that fails, the model stays as it was."""
+        self._check_streaming()
+        table, y = self._read_chunk(X), tables.read_targets(y)
+        tasks, n_outputs = self._tasks(y, sample_weight)
+        self._continue(table, tasks, self._loss(), n_outputs)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The predicted mean: the score or, for a loss with a log link, its exponential."""
+        scores = self._scores(X)
+        return loading.map_rows(self._loss().mean, scores[:, 0] if scores.shape[1] == 1 else scores)
+
+    def _loss(self) -> BaseLoss:
+        loss = super()._loss()
+        if isinstance(loss, BinaryLoss | Multinomial):
+            raise ValueError(f"loss={self.loss!r} is for classes; use SGDClassifier")
+        return loss
+
+    def _tasks(self, y: Any, sample_weight: Any) -> tuple[list[Task], int]:
+        """Targets share their passes over X, unless each has its own epoch to stop at."""
+        columns = tables.target_columns(y)
+        if not (names_a_step(self) or self.early_stopping):
+            return [Task(y, sample_weight, _ALL)], len(columns)
+        tasks = [Task(column, sample_weight, slice(k, k + 1)) for k, column in enumerate(columns)]
+        return tasks, len(columns)
+
+    def _validation_score(self, scores: Array, held_out: Task) -> float:
+        from sklearn.metrics import r2_score
+
+        return r2_score(held_out.y, self._loss().mean(scores[:, 0]), sample_weight=held_out.weights)
+
+
+def _models_chances(model: "SGDClassifier") -> bool:
+    loss = losses.BY_NAME.get(model.loss) if isinstance(model.loss, str) else model.loss
+    if type(loss) not in _CHANCES:
+        raise AttributeError(f"probability estimates are not available for loss={model.loss!r}")
+    return True
+
+
+class SGDClassifier(LinearClassifier, SGDModel):
+    """Minimise mean(loss) + alpha * penalty, for each class against the rest.
+
+    `loss="multinomial"` fits all classes together. Otherwise as `SGDRegressor`, with the
+    parameters of `sklearn.linear_model.SGDClassifier`.
+    """
+
+    _usual_schedule = "optimal"
+
+    def __init__(
+        self,
+        loss: str | BaseLoss = "hinge",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float | None = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        learning_rate: str | float | Schedule = "auto",
+        eta0: float | None = None,
+        power_t: float = 0.5,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        average: bool | int = False,
+        optimizer: str | Optimizer = "auto",
+        batch_size: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.average = average
+        self.optimizer = optimizer
+        self.batch_size = batch_size
+        self.device = device
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Fit one score for two classes, or one for each of more."""
+        self._check_parameters()
+        table, labels = tables.read(X), Labels.of(y)
+        loss = self._loss_for(labels)
+        start = self._start(table, len(_positives(labels)), coef_init, intercept_init)
+        split = self._split(table, labels.codes, "StratifiedShuffleSplit")
+        fit, runs = self._train(table, self._tasks(labels, sample_weight, loss), loss, start, split)
+        self._adopt(table, fit)
+        self._remember(runs)
+        self.classes_ = labels.classes
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from each of these rows once. The first call must list all the `classes`.
+
+        If that fails, the model stays as it was.
+        """
+        self._check_streaming()
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight 'balanced' is not supported for partial_fit, which never sees all of "
+                "y; pass the weights as a dict"
+            )
+        table, labels = self._read_chunk(X), Labels.of(y, self._stream_classes(classes))
+        loss = self._loss_for(labels)
+        tasks = self._tasks(labels, sample_weight, loss, together=not names_a_step(self))
+        self._continue(table, tasks, loss, len(_positives(labels)))
+        self.classes_ = labels.classes
+        return self
+
+    @available_if(_models_chances)
+    def predict_proba(self, X: Any) -> Any:
+        """The chance of each of `classes_`, for log_loss, modified_huber and multinomial."""
+        return loading.map_rows(_CHANCES[type(self._loss())], self._scores(X))
+
+    @available_if(_models_chances)
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        return probabilities.logarithm(self.predict_proba(X))
+
+    def _stream_classes(self, classes: Any) -> Array:
+        known = getattr(self, "classes_", None)
+        if classes is None and known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+        if known is None:
+            return sorted_classes(classes)
+        if not (classes is None or set(np.asarray(classes).tolist()) == set(known.tolist())):
+            raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
+        return known
+
+    def _loss_for(self, labels: Labels) -> BaseLoss:
+        loss = self._loss()
+        if isinstance(loss, LogLinkLoss):
+            raise ValueError(f"loss={self.loss!r} is for amounts, not classes; use SGDRegressor")
+        return LogLoss() if isinstance(loss, Multinomial) and len(labels.classes) == 2 else loss
+
+    def _tasks(
+        self, labels: Labels, sample_weight: Any, loss: BaseLoss, together: bool = False
+    ) -> Iterator[Task]:
+        # scikit-learn's algorithm balances the classes by their counts, whatever the rows weigh.
+        counted = None if names_a_step(self) else sample_weight
+        class_weights = labels.class_weights(self.class_weight, counted)
+        codes, positives = np.arange(len(labels.classes)), _positives(labels)
+        if isinstance(loss, Multinomial):
+            yield Task(labels.codes, labels.weighted(class_weights, sample_weight), _ALL)
+        elif together or len(positives) == 1:
+            signs = labels.lookup(np.where(codes[:, None] == positives, 1.0, -1.0))
+            yield Task(signs, labels.weighted(class_weights, sample_weight), _ALL)
+        else:
+            for k in positives:  # A class's weight counts only against the rest, not among them.
+                own = None if class_weights is None else np.where(codes == k, class_weights, 1.0)
+                signs = labels.lookup(np.where(codes == k, 1.0, -1.0))
+                yield Task(signs, labels.weighted(own, sample_weight), slice(k, k + 1))
+
+    def _validation_score(self, scores: Array, held_out: Task) -> float:
+        truth = held_out.y.ravel() > 0 if scores.shape[1] == 1 else held_out.y
+        return float(np.average(best_codes(scores) == truth, weights=held_out.weights))
+
+
+def _positives(labels: Labels) -> range:
+    """The classes that have a score of their own."""
+    return range(len(labels.classes) == 2, len(labels.classes))

@@ -1,0 +1,222 @@
+"""How the SGD estimators train: to the optimum, by a named step, or on a stream."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from gdfast import fitting, loading, losses
+from gdfast.arrays import Array
+from gdfast.backends.base import Rows
+from gdfast.estimators import fits, parameters, tables
+from gdfast.estimators.base import Sparsifiable
+from gdfast.estimators.fits import Fit
+from gdfast.estimators.steps import Progress, Steps, names_a_step
+from gdfast.estimators.tables import Table
+from gdfast.loading import Dataset, inputs
+from gdfast.losses import BaseLoss, Multinomial, SquaredError
+from gdfast.penalty import Penalty
+from gdfast.solvers import online
+from gdfast.solvers.patience import PatientMonitor
+
+_LOSSES_WITH_EPSILON: dict[str, Callable[[float], BaseLoss]] = {
+    "huber": losses.Huber,
+    "epsilon_insensitive": losses.EpsilonInsensitive,
+    "squared_epsilon_insensitive": losses.SquaredEpsilonInsensitive,
+}
+
+
+class Task(NamedTuple):
+    """One run's data: a target, or one class against the rest, or all of them at once."""
+
+    y: Any
+    weights: Any
+    #: The rows of theta that it trains.
+    outputs: slice
+
+    def take(self, rows: Array) -> "Task":
+        weights = inputs.as_weights(self.weights, len(self.y))
+        return Task(self.y[rows], None if weights is None else weights[rows], self.outputs)
+
+
+class SGDModel(Sparsifiable, ABC):
+    #: The schedule that `eta0` alone selects.
+    _usual_schedule: ClassVar[str]
+
+    @abstractmethod
+    def _validation_score(self, scores: Array, held_out: Task) -> float:
+        """How good scores[row, output] are, for early stopping. Higher is better."""
+
+    def _loss(self) -> BaseLoss:
+        if isinstance(self.loss, str) and self.loss in _LOSSES_WITH_EPSILON:
+            return _LOSSES_WITH_EPSILON[self.loss](self.epsilon)
+        return losses.resolve(self.loss)
+
+    def _penalty(self) -> Penalty:
+        alpha = 0.0 if self.penalty is None else self.alpha
+        return Penalty.elastic_net(alpha, parameters.l1_share(self.penalty, self.l1_ratio))
+
+    def _steps(self, loss: BaseLoss) -> Steps | None:
+        if not names_a_step(self):
+            return None
+        return Steps.of(self, loss, self._penalty(), self._usual_schedule)
+
+    # fit
+
+    def _start(
+        self, table: Table, n_outputs: int, coef_init: Any, intercept_init: Any
+    ) -> Array | None:
+        """Given parameters come before those of a warm start."""
+        inputs.check_parameter_count(n_outputs, table.n_columns)
+        shape, warm = (n_outputs, table.n_columns), self._warm_start(table, n_outputs)
+        if warm is not None:
+            coef_init = warm[:, :-1] if coef_init is None else coef_init
+            intercept_init = warm[:, -1] if intercept_init is None else intercept_init
+        return fitting.starting_point(shape, coef_init, intercept_init, self.fit_intercept)
+
+    def _split(self, table: Table, y: Any, splitter: str) -> tuple[Array, Array] | None:
+        """With early stopping, the rows to train on and those to judge by."""
+        if not self.early_stopping:
+            return None
+        if not (table.is_local and isinstance(y, np.ndarray)):
+            raise ValueError("early_stopping needs X and y in this process's memory")
+        from sklearn import model_selection
+
+        inputs.check_length("y", len(y), table.X.shape[0])
+        seed = self.random_state
+        if seed is None or isinstance(seed, np.random.Generator):
+            seed = int(fitting.generator(seed).integers(2**31))
+        splits = getattr(model_selection, splitter)(
+            test_size=self.validation_fraction, random_state=seed
+        )
+        training, held_out = next(splits.split(y, y))
+        return np.sort(training), np.sort(held_out)
+
+    def _train(
+        self,
+        table: Table,
+        tasks: Iterable[Task],
+        loss: BaseLoss,
+        start: Array | None,
+        split: tuple[Array, Array] | None,
+    ) -> tuple[Fit, list[Progress]]:
+        steps, runs = self._steps(loss), []
+        training = table if split is None else table._replace(X=table.X[split[0]])
+        for task in tasks:
+            score = None
+            if split is not None:
+                score = self._judge(table.X[split[1]], task.take(split[1]))
+                task = task.take(split[0])
+            dataset = self._load(training, task.y, task.weights, loss)
+            own_start = None if start is None else start[task.outputs]
+            runs.append(self._run(dataset, loss, steps, own_start, score))
+        return Fit.joined([fit for fit, _ in runs]), [progress for _, progress in runs]
+
+    def _judge(self, X: Any, held_out: Task) -> Callable[[Array], float]:
+        if held_out.weights is not None and not held_out.weights.any():
+            raise ValueError("sample_weight is zero for every validation row; change random_state")
+        return lambda theta: self._validation_score(loading.scores(X, theta), held_out)
+
+    def _run(
+        self,
+        dataset: Dataset,
+        loss: BaseLoss,
+        steps: Steps | None,
+        start: Array | None,
+        score: Callable[[Array], float] | None,
+    ) -> tuple[Fit, Progress]:
+        rows, limit = dataset.rows, self.max_iter or 1000
+        method = fitting.Method.of(
+            None, self.optimizer, self.batch_size, self.shuffle, self.random_state, self.tol
+        )
+        if not (steps or method.optimizer or method.batch_size or type(loss) is losses.Perceptron):
+            method, limit = method._replace(tol=fits.tolerance(self.tol)), fits.epoch_limit(limit)
+        with fits.watching(limit, self.verbose) as watcher:
+            monitor = PatientMonitor(
+                limit,
+                observer=watcher.observer,
+                tol=self.tol if steps or score else None,
+                patience=self.n_iter_no_change,
+                score=score,
+            )
+            if steps:
+                zeros = np.zeros((dataset.n_outputs, rows.n_columns + 1))
+                return steps.run(rows, zeros if start is None else start, monitor)
+            if score:  # With an observer, solvers report parameters in the user's units.
+                monitor.observer = monitor.observer or (lambda *_: False)
+            solution = fitting.solve(
+                dataset, loss, self._penalty(), bool(self.fit_intercept), method, start, monitor
+            )
+        return Fit.of(solution, monitor), {
+            "theta": solution.theta,
+            "steps_done": rows.weights.n_rows,
+        }
+
+    def _remember(self, runs: list[Progress], stream: Progress | None = None) -> None:
+        self.n_iter_ = len(self.history_)
+        self.t_ = 1.0 + max(run["steps_done"] for run in ([stream] if stream else runs))
+        self._resumption = {"shown": self._theta(), "runs": runs, "stream": stream}
+
+    # partial_fit
+
+    def _check_streaming(self) -> None:
+        self._check_parameters()
+        if self.early_stopping:
+            raise ValueError("early_stopping should be False with partial_fit")
+
+    def _read_chunk(self, X: Any) -> Table:
+        return tables.read_like_training(self, X) if hasattr(self, "coef_") else tables.read(X)
+
+    def _continue(
+        self, table: Table, tasks: Iterable[Task], loss: BaseLoss, n_outputs: int
+    ) -> None:
+        """Take one step for each row. Without a named step, all outputs come as one task."""
+        inputs.check_parameter_count(n_outputs, table.n_columns)
+        fitted = hasattr(self, "coef_")
+        theta = self._theta() if fitted else np.zeros((n_outputs, table.n_columns + 1))
+        if theta.shape != (n_outputs, table.n_columns + 1):
+            raise ValueError(
+                f"the data has {n_outputs} outputs and {table.n_columns} features, but coef_ has "
+                f"shape {np.shape(self.coef_)}"
+            )
+        saved = getattr(self, "_resumption", None)
+        if saved is None or not np.array_equal(saved["shown"], theta):  # The user has set coef_.
+            saved = {"runs": [], "stream": None}
+        steps_done = int(getattr(self, "t_", 1)) - 1
+        # The multinomial's loader would number the classes by those in this chunk.
+        reader = SquaredError() if isinstance(loss, Multinomial) else loss
+
+        results, runs, stream, steps = [], [], None, self._steps(loss)
+        for k, task in enumerate(tasks):
+            rows = self._load(table, task.y, task.weights, reader).rows
+            if steps is None:
+                result, stream = self._learn(rows, loss, saved["stream"], theta, steps_done)
+            else:
+                progress = {"theta": theta[task.outputs]}
+                if k < len(saved["runs"]) and len(saved["runs"][k]["theta"]) == len(
+                    progress["theta"]
+                ):
+                    progress = saved["runs"][k]
+                result, progress = steps.resume(rows, {**progress, "steps_done": steps_done})
+                runs.append(progress)
+            results.append(result)
+        fit = Fit.joined(results)
+        if fitted:
+            self._set_theta(fit.theta, table.dtype)
+            self.history_ = fit.history
+        else:
+            self._adopt(table, fit)
+        self._remember(runs, stream)
+
+    def _learn(
+        self, rows: Rows, loss: BaseLoss, saved: Progress | None, theta: Array, steps_done: int
+    ) -> tuple[Fit, Progress]:
+        stream = (
+            online.Stream(**saved) if saved else online.Stream.starting_at(theta, steps_done, loss)
+        )
+        penalty = self._penalty()
+        with np.errstate(all="ignore"):
+            stream = online.learn(stream, rows, loss, penalty, bool(self.fit_intercept))
+            theta = stream.model()
+        return Fit(theta, np.array([stream.mean_loss() + penalty.value(theta)])), vars(stream)

@@ -1,0 +1,185 @@
+"""Frames, Dask collections, mapped files, and input that must be refused."""
+
+import tracemalloc
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+
+import gdfast
+from gdfast import LogisticRegression, Ridge, SGDClassifier, SGDRegressor
+from gdfast.loading import frames
+from tests.estimators.models import EACH_ESTIMATOR, assert_same_model, base_data, make
+
+LIBRARIES = pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+
+
+def mixed_frame(library, m=200):
+    rng = np.random.default_rng(0)
+    numbers = {
+        "price": rng.normal(size=m),
+        "share": rng.random(m).astype(np.float32),
+        "count": rng.integers(0, 9, m),
+        "flag": rng.random(m) < 0.5,
+    }
+    frame = library.DataFrame(numbers)
+    if library is pd:
+        frame = frame.astype({"count": "Int64", "flag": "boolean"})
+    return frame, np.column_stack(list(numbers.values()))
+
+
+@LIBRARIES
+def test_mixed_frames(library):
+    (frame, X), y = mixed_frame(library), base_data()[1]
+    model = Ridge().fit(frame, library.Series(y))
+    assert_same_model(model, Ridge().fit(X, y), 1e-12)
+    assert model.feature_names_in_.tolist() == ["price", "share", "count", "flag"]
+    np.testing.assert_allclose(gdfast.fit(frame, y).predict(frame), gdfast.fit(X, y).predict(X))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[["share", "price", "count", "flag"]])
+    with pytest.warns(UserWarning, match="fitted with feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+@LIBRARIES
+def test_a_frame_costs_at_most_one_copy(library):
+    frame, X = mixed_frame(library, 100_000)
+    tracemalloc.start()
+    frames.as_array("X", frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.6 * X.nbytes  # The array, and two of its four columns on their way in.
+
+
+def test_a_frame_of_one_float_type_is_not_copied():
+    X = np.ones((10, 3), np.float32)
+    assert np.shares_memory(frames.as_array("X", pd.DataFrame(X, copy=False)), X)
+
+
+@LIBRARIES
+@pytest.mark.parametrize("fit", [gdfast.fit, Ridge().fit], ids=["function", "estimator"])
+def test_bad_columns_are_named(library, fit):
+    with pytest.raises(ValueError, match="column 'zip' of X"):
+        fit(library.DataFrame({"a": [1.0, 2.0], "zip": ["10", "20"]}), [1, 2])
+    with pytest.raises(ValueError, match="column 'day' of X"):
+        fit(library.DataFrame({"day": np.array([1, 2], "datetime64[ms]")}), [1, 2])
+    with pytest.raises(ValueError, match="NaN at row 1, column 1"):
+        fit(library.DataFrame({"a": [1.0, 2.0], "b": [True, None]}), [1, 2])
+
+
+@LIBRARIES
+def test_labels_in_a_series(library):
+    X, y = base_data(model := LogisticRegression())
+    assert_same_model(model.fit(X, library.Series(y.tolist())), clone(model).fit(X, y), 0)
+    with pytest.raises(ValueError, match="missing"):
+        model.fit(X, library.Series([None, *y[1:].tolist()]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(),
+        gdfast.Lasso(0.1),
+        SGDRegressor(),
+        LogisticRegression(class_weight="balanced"),
+        SGDClassifier("log_loss", alpha=0.01, class_weight={"low": 2}),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("kind", ["array", "dataframe"])
+def test_dask_collections_stay_lazy(model, kind):
+    X, y = base_data(model)
+    weights = np.linspace(1, 2, 200)
+    if kind == "array":
+        lazy = [da.from_array(values, chunks=100) for values in (X, y, weights)]
+    else:
+        frame = dd.from_pandas(pd.DataFrame(X, columns=list("abc")).assign(y=y, w=weights), 2)
+        lazy = [frame[list("abc")], frame["y"], frame["w"]]
+    expected = clone(model).fit(X, y, sample_weight=weights)
+    model = clone(model).fit(*lazy[:2], sample_weight=lazy[2])
+    assert_same_model(model, expected, 1e-4)
+    predictions = model.predict(lazy[0])
+    assert isinstance(predictions, da.Array)
+    assert expected.score(X, predictions.compute()) > 0.999
+    if is_classifier(model):
+        chances = model.predict_proba(lazy[0]).compute()
+        np.testing.assert_allclose(chances, expected.predict_proba(X), atol=1e-4)
+
+
+@EACH_ESTIMATOR
+def test_a_mapped_file_of_integers(name, tmp_path):
+    X, y = base_data(model := make(name))
+    np.save(tmp_path / "X.npy", X := (10 * X).astype(np.int16))
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert_same_model(model.fit(mapped, y), clone(model).fit(X, y), 1e-3)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "predict"])
+@pytest.mark.parametrize("eta0", [None, 0.01])
+def test_malformed_sparse_indices(method, eta0):
+    X, y = base_data()
+    model, broken = SGDRegressor(eta0=eta0).fit(X, y), sparse.csr_array(X)
+    broken.indices[5] = 10**6
+    with pytest.raises(ValueError, match="malformed"):
+        getattr(model, method)(*(broken, y)[: 1 if method == "predict" else 2])
+
+
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_predictions_check_their_input(rows):
+    model = SGDRegressor().fit(*base_data())
+    with pytest.raises(ValueError, match="X has 4 features, but SGDRegressor is expecting 3"):
+        model.predict(np.ones((rows, 4)))
+    with pytest.raises(ValueError, match="infinity at row 0"):
+        model.predict(np.full((rows, 3), np.inf))
+    model.coef_ = np.ones(2)
+    with pytest.raises(ValueError, match=r"model has 2|mismatch"):
+        model.predict(np.ones((rows, 3)))
+
+
+def test_initial_values_of_the_wrong_shape():
+    X, y = base_data(model := SGDClassifier(eta0=0.1))
+    with pytest.raises(ValueError, match=r"coef_init must have shape \(3, 3\)"):
+        model.fit(X, y, coef_init=np.ones(3))
+    with pytest.raises(ValueError, match="intercept_init must have shape"):
+        model.fit(X, y, intercept_init=np.ones(2))
+
+
+@pytest.mark.parametrize("model", [SGDClassifier(), LogisticRegression()])
+def test_limits_are_refused_at_once(model):
+    m = 20_000
+    with pytest.raises(ValueError, match="continuous"):
+        model.fit(np.ones((m, 1)), np.linspace(0, 1, m))
+    with pytest.raises(ValueError, match="10000 classes, not 20000"):
+        model.fit(np.ones((m, 1)), np.arange(m))
+    with pytest.raises(ValueError, match="past the limit"):
+        model.fit(sparse.eye_array(m, 100_000), np.arange(m) % 5000)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (Ridge(-1), "alpha must be"),
+        (Ridge(solver="magic"), "unknown solver"),
+        (Ridge(fit_intercept="no"), "True or False"),
+        (Ridge(device="tpu"), "unknown device"),
+        (LogisticRegression(C=0), "C must be"),
+        (LogisticRegression(class_weight={"lwo": 2}), "not in class_weight"),
+        (SGDRegressor("hinge"), "use SGDClassifier"),
+        (SGDClassifier("poisson"), "use SGDRegressor"),
+        (SGDRegressor(learning_rate="fast"), "unknown learning_rate"),
+        (SGDRegressor(learning_rate="pa1"), "only works with"),
+        (SGDRegressor(learning_rate="optimal", alpha=0), "derived from alpha"),
+        (SGDRegressor(penalty="elasticnet", l1_ratio=None), "l1_ratio must be set"),
+        (SGDRegressor(eta0=0.1, optimizer="adam", average=True), "left unset"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_parameters(model, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        model.fit(*base_data(model))

@@ -1,0 +1,172 @@
+"""`partial_fit` without a step."""
+
+import functools
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+
+from gdfast import SGDClassifier, SGDRegressor
+from gdfast.losses import Quantile
+
+
+@functools.cache
+def raw_table(m=100_000):
+    """Offsets, scales from 1e-3 to 1e6, correlated columns, and a full set of dummies."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(m, 10))
+    X = factors + 10 * rng.normal(size=(m, 1))  # Correlations of 0.99.
+    X = X * np.logspace(-3, 6, 10) + np.logspace(2, 9, 10)
+    levels = rng.choice(5, m, p=[0.6, 0.3, 0.07, 0.029, 0.001])
+    weights = rng.normal(size=10)
+    score = factors @ (weights - weights.mean()) + np.array([0, 1, -2, 3, 9])[levels]
+    return np.column_stack([X, np.eye(5)[levels]]), score / score.std(), rng.normal(size=m)
+
+
+def feed(model, X, y, layout=np.asarray):
+    """Chunks of every size from 1 to 10,000 rows."""
+    rng, start = np.random.default_rng(1), 0
+    classes = {"classes": np.unique(y)} if is_classifier(model) else {}
+    while start < X.shape[0]:
+        rows = slice(start, start + (1 if start < 40 else int(10 ** rng.uniform(0, 4))))
+        model.partial_fit(layout(X[rows]), y[rows], **classes)
+        start = rows.stop
+    return model
+
+
+def assert_near_optimum(model, X, y, layout=np.asarray):
+    best = clone(model).fit(X[:30_000], y[:30_000]).score(X, y)
+    assert feed(model, X, y, layout).score(X, y) > best - 0.01 > 0.3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"penalty": None},
+        {"alpha": 1.0},
+        {"penalty": "elasticnet"},
+        {"loss": "huber"},
+        {"loss": "epsilon_insensitive"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e6, 30)])
+def test_regression_on_raw_rows(options, offset, unit):
+    X, score, noise = raw_table()
+    assert_near_optimum(SGDRegressor(**options), X, offset + unit * (score + 0.3 * noise))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss", "modified_huber", "multinomial"])
+@pytest.mark.parametrize(("edges", "blur"), [([0], 0.5), ([1], 0.0), ([-0.5, 0.5], 0.3)])
+def test_classification_of_raw_rows(loss, edges, blur):
+    X, score, noise = raw_table()
+    assert_near_optimum(SGDClassifier(loss), X, np.digitize(score + blur * noise, edges))
+
+
+def test_the_perceptron_learns():
+    X, score, _ = raw_table()
+    assert feed(SGDClassifier("perceptron", penalty=None), X, score > 0).score(X, score > 0) > 0.98
+
+
+def test_counts():
+    X, score, _ = raw_table()
+    y = np.random.default_rng(2).poisson(np.exp(2 + np.minimum(score, 3)))
+    model = feed(SGDRegressor("poisson"), X, y)
+    best = clone(model).fit(X, y).predict(X)
+    assert np.abs(np.log(model.predict(X) / best)).mean() < 0.05
+
+
+def test_quantiles():
+    X, score, noise = raw_table()
+    model = feed(SGDRegressor(Quantile(0.9)), X, score + noise)
+    assert (score + noise < model.predict(X)).mean() == pytest.approx(0.9, abs=0.01)
+
+
+def test_sparse_chunks_give_the_dense_model():
+    X, score, _ = raw_table(3000)
+    dense, csr = (feed(SGDRegressor(), X, score, kind) for kind in (np.asarray, sparse.csr_array))
+    np.testing.assert_allclose(csr.predict(X), dense.predict(X), atol=1e-6)
+
+
+def test_l1_gives_exact_zeros():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 20)) + 50
+    y = X[:, :3] @ [1, -2, 3] + rng.normal(size=len(X))
+    model = feed(SGDRegressor(penalty="l1", alpha=0.1), X, y)
+    np.testing.assert_allclose(model.coef_[:3], [0.9, -1.9, 2.9], atol=0.03)
+    assert not model.coef_[3:].any()
+
+
+def test_weights_matter_but_not_their_scale():
+    rng = np.random.default_rng(0)
+    X, heavy = rng.normal(size=(20_000, 2)), rng.random(20_000) < 0.5
+    y, weights = X[:, 0] * heavy, np.where(heavy, 3.0, 1.0)
+    small, large = (SGDRegressor().partial_fit(X, y, weights * scale).coef_ for scale in (1, 1e6))
+    np.testing.assert_allclose(small, [0.75, 0], atol=0.03)
+    np.testing.assert_allclose(large, small, atol=1e-9)
+
+
+def test_wide_sparse_rows_with_a_raw_column():
+    rng, m, n = np.random.default_rng(0), 100_000, 3000
+    words = sparse.random_array((m, n), density=10 / n, format="csr", rng=rng)
+    stamp = rng.normal(size=(m, 1))
+    y = words @ rng.normal(size=n) + stamp[:, 0] + 0.5 * rng.normal(size=m)
+    X = sparse.hstack([words, sparse.csr_array(1.7e9 + 1e4 * stamp)], format="csr")
+    model = feed(SGDRegressor(), X, y, sparse.csr_array)
+    assert model.score(X, y) > SGDRegressor().fit(X, y).score(X, y) - 0.01
+    assert len(pickle.dumps(model)) < 16 * 8 * n
+
+
+def test_wide_dense_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 520))
+    y = X @ rng.normal(size=520)
+    X = X * np.logspace(-1, 6, 520) + 1e4
+    assert feed(SGDRegressor(), X, y).score(X, y) > 0.99
+
+
+def test_the_state_does_not_grow():
+    X, score, _ = raw_table()
+    short, long = (feed(SGDRegressor(), X[:m], score[:m]) for m in (1000, 50_000))
+    assert len(pickle.dumps(long)) <= len(pickle.dumps(short)) + 16
+
+
+def test_partial_fit_keeps_what_fit_found():
+    X, score, noise = raw_table(20_000)
+    y = score + 0.3 * noise
+    model = SGDRegressor().fit(X, y)
+    best = model.score(X, y)
+    assert feed(model, X[:500], y[:500]).score(X, y) > best - 0.001
+
+
+def test_assigned_coefficients_are_continued_from():
+    X, score, _ = raw_table(3000)
+    model = SGDRegressor().partial_fit(X, score)
+    model.intercept_ = model.intercept_ + 100
+    assert (model.partial_fit(X[:1], score[:1]).predict(X) - score).mean() > 90
+
+
+@pytest.mark.parametrize("eta0", [None, 1e-22])
+@pytest.mark.parametrize("fault", ["X", "y", "columns", "weights"])
+def test_a_failed_call_changes_nothing(fault, eta0):
+    X, y, _ = (array.copy() for array in raw_table(3000))
+    model = SGDRegressor(eta0=eta0, average=True).partial_fit(X[:100], y[:100])
+    before, weights = pickle.dumps(model), np.ones(len(y))
+    {"X": X, "y": y, "weights": weights, "columns": np.empty(1)}[fault][-1] = np.nan
+    with pytest.raises(ValueError, match=r"NaN at row 2999|14 features"):
+        model.partial_fit(X[:, 1:] if fault == "columns" else X, y, weights)
+    assert pickle.dumps(model) == before
+
+
+def test_classes_are_fixed_by_the_first_call():
+    X, model = np.eye(2), SGDClassifier()
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(X, ["a", "b"])
+    model.partial_fit(X, ["a", "a"], classes=["b", "a", "c"])
+    with pytest.raises(ValueError, match="d, which is not among the classes"):
+        model.partial_fit(X, ["a", "d"])
+    with pytest.raises(ValueError, match="not the same"):
+        model.partial_fit(X, ["a", "b"], classes=["a", "b"])
