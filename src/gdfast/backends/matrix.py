@@ -89,7 +89,7 @@ class HostMatrix:
         elif not (finite := np.isfinite(self.X.data[: self.X.nnz])).all():
             at = int(np.argmin(finite))
             row = np.searchsorted(self.X.indptr, at, side="right") - 1
-            raise _not_finite("X", self.X.data[at], f"row {row}, column {self.X.indices[at]}")
+            raise not_finite("X", self.X.data[at], f"row {row}, column {self.X.indices[at]}")
 
     def _sparse_layout(self, X: Any) -> tuple[Any, Matrix]:
         values, indices, indptr = map(np.ascontiguousarray, (X.data, X.indices, X.indptr))
@@ -146,8 +146,8 @@ def check_finite(name: str, array: Array) -> None:
             row = start + first_row(~finite)
             column = int(np.argmin(finite[row - start]))
             place = f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
-            raise _not_finite(name, table[row, column], place)
+            raise not_finite(name, table[row, column], place)
 
 
-def _not_finite(name: str, value: float, place: str) -> ValueError:
+def not_finite(name: str, value: float, place: str) -> ValueError:
     return ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {place}")

@@ -81,7 +81,7 @@ class _BoundMethod(types.BoundFunction):
 
 
 @infer_getattr
-class _MethodLookup(AttributeTemplate):
+class MethodLookup(AttributeTemplate):
     key = types.BaseNamedTuple
 
     def generic_resolve(self, this: Any, name: str) -> Any:
