@@ -13,17 +13,13 @@ from gdfast.arrays import Array
 from gdfast.errors import check_choice
 from gdfast.loading import host, inputs
 from gdfast.loading.dataset import Dataset
+from gdfast.loading.transfer import is_on_gpu
 from gdfast.losses import BaseLoss
 
 
 def is_lazy(data: Any) -> bool:
     """Whether `data` is a Dask collection."""
     return hasattr(type(data), "__dask_graph__")
-
-
-def is_on_gpu(data: Any) -> bool:
-    # PyTorch refuses the interface, with another error, for a tensor that requires gradients.
-    return getattr(data, "is_cuda", None) is True or hasattr(data, "__cuda_array_interface__")
 
 
 def _loader(X: Any, device: str | None) -> Any:

@@ -12,6 +12,7 @@ from gdfast.backends.streamed import StreamedMatrix, StreamedRows
 from gdfast.backends.threads import thread_count
 from gdfast.loading import inputs
 from gdfast.loading.dataset import Dataset
+from gdfast.loading.transfer import to_host
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial
 
 
@@ -20,17 +21,23 @@ def load(X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None)
     n_rows = matrix.n_rows
     dtype = matrix.dtype if isinstance(matrix, StreamedMatrix) else matrix.X.dtype
     weights = inputs.as_weights(sample_weight, n_rows)
-    classes: Array | None
-    if isinstance(loss, Multinomial):
-        classes, codes = inputs.as_classes(y, n_rows)
-        targets, n_outputs = codes.astype(dtype)[:, None], len(classes)
-    else:
-        targets = inputs.as_targets(y, n_rows, loss, dtype, weights is not None)
-        n_outputs = targets.shape[1]
-        classes = inputs.binary_classes(y, targets) if isinstance(loss, BinaryLoss) else None
+    targets, n_outputs, classes = encode_targets(y, n_rows, loss, dtype, weights is not None)
     if isinstance(matrix, StreamedMatrix):
         return Dataset(StreamedRows(matrix, targets, weights), n_outputs, classes)
     return Dataset(HostRows(matrix, targets, weights), n_outputs, classes)
+
+
+def encode_targets(
+    y: Any, n_rows: int, loss: BaseLoss, dtype: np.dtype, weighted: bool
+) -> tuple[Array, int, Array | None]:
+    """y[row, target] as kernels take it, the number of outputs, and the classes if any."""
+    y = to_host(y)
+    if isinstance(loss, Multinomial):
+        classes, codes = inputs.as_classes(y, n_rows)
+        return codes.astype(dtype)[:, None], len(classes), classes
+    targets = inputs.as_targets(y, n_rows, loss, dtype, weighted)
+    labels = inputs.binary_classes(y, targets) if isinstance(loss, BinaryLoss) else None
+    return targets, targets.shape[1], labels
 
 
 def scores(X: Any, theta: Array, dtype: Any, n_jobs: int | None = None) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from gdfast.arrays import Array, first_row
 from gdfast.backends.matrix import check_finite
 from gdfast.loading import frames
+from gdfast.loading.transfer import to_host
 from gdfast.losses import BaseLoss
 
 MAX_CLASSES = 10_000
@@ -22,6 +23,7 @@ def is_sparse(X: Any) -> bool:
 
 def as_numbers(name: str, values: Any) -> Array:
     """A float32 or float64 array, which is `values` itself where possible."""
+    values = to_host(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(
             f"{name} has a masked value at row {first_row(np.atleast_1d(values.mask))}"

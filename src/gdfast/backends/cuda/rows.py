@@ -1,0 +1,122 @@
+"""Rows in a GPU's memory, as the solvers see them."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
+from gdfast.backends.cuda import steps
+from gdfast.backends.cuda.blocks import DeviceArray, ceil_div
+from gdfast.backends.cuda.data import Data, Span
+from gdfast.backends.cuda.formulas import constants
+from gdfast.backends.cuda.matrix import CudaMatrix, stretches
+from gdfast.backends.cuda.passes import Pass
+from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends.host import HostRows
+from gdfast.backends.matrix import HostMatrix
+from gdfast.kernels.shuffle import draw_slides
+from gdfast.losses import BaseLoss
+
+
+class CudaRows(Rows):
+    """`y` is a float [row, target] beside X. `n_threads` is for the samples on the host."""
+
+    pass_overhead = 1e6  # A few launches from Python, and a copy each way.
+
+    def __init__(
+        self, matrix: CudaMatrix, y: DeviceArray, sample_weight: Array | None, n_threads: int
+    ) -> None:
+        self.matrix, self.gpu, self.targets = matrix, matrix.gpu, CudaMatrix(matrix.gpu, y)
+        self.sample_weight, self.n_threads = sample_weight, n_threads
+        self.n_columns, self.n_targets = matrix.n_columns, self.targets.n_columns
+        self.dtype = matrix.X.dtype
+        self.weights = Weights.of(sample_weight, matrix.n_rows)
+        weights = np.ones(1) if sample_weight is None else sample_weight
+        self.data = Data(matrix.X, y, self.gpu.upload(weights))
+
+    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+        self.n_passes += 1
+        with self.gpu.active():
+            work = Pass(self.matrix, self.data, loss, theta, request)
+            work.run(self.matrix.all_rows())
+            return work.result()
+
+    def sample(self, count: int) -> HostRows:
+        rows = spread_positions(self.weights.n_rows, count)
+        rows = rows if self._weighted_rows is None else self._weighted_rows[rows]
+        with self.gpu.active():
+            X, y = self.matrix.take(rows), self.targets.take(rows)
+        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        y = y.astype(np.result_type(X, y), copy=False)
+        return HostRows(HostMatrix(X, self.n_threads), y, weights)
+
+    def check_finite(self) -> None:
+        with self.gpu.active():
+            self.matrix.check_finite("X")
+            self.targets.check_finite("y")
+
+    def epochs(self, descent: Descent, limit: int) -> Epochs:
+        if descent.batch_size == 1 or descent.variant is not None:
+            raise ValueError(
+                "per-sample SGD has no GPU path, because each step waits for the one before: "
+                'use a large batch_size, or device="cpu"'
+            )
+        if descent.batch_size is None or descent.batch_size >= self.weights.n_rows:
+            return super().epochs(descent, limit)
+        self.n_passes += 1
+        with self.gpu.active():
+            return self._mini_batch_epoch(descent, descent.batch_size)
+
+    def _mini_batch_epoch(self, descent: Descent, batch_size: int) -> Epochs:
+        """Every batch is queued before the host waits for any."""
+        gpu, n_outputs, n_rows = self.gpu, len(descent.theta), self.weights.n_rows
+        work = Pass(self.matrix, self.data, descent.loss, descent.theta)
+        state, objectives = gpu.put("state", descent.state), gpu.put("met", np.zeros(n_outputs))
+        common = (self._update(descent), work.theta, state, objectives, work.sums)
+        take_step = steps.take_step(type(descent.optimizer))
+        rates = descent.rates(1, ceil_div(n_rows, batch_size))[0].tolist()
+        for batch, rate in zip(stretches(self._order(descent), batch_size), rates, strict=True):
+            descent.steps_done += 1
+            work.run(batch)
+            take_step(gpu.blocks_for(n_outputs, 1), *common, batch.length, descent.steps_done, rate)
+        descent.theta[:], descent.state[:] = work.theta.copy_to_host(), state.copy_to_host()
+        descent.epochs_done += 1
+        objective = objectives.copy_to_host().sum() / n_rows
+        return Epochs(np.array([objective]), descent.theta[None].copy())
+
+    def _update(self, descent: Descent) -> steps.Update:
+        update = descent.update
+        return steps.Update(
+            constants(descent.optimizer),
+            float(update.l1),
+            float(update.l2),
+            bool(update.fit_intercept),
+            self.gpu.put(
+                "center", update.center if update.center.size else np.zeros(self.n_columns)
+            ),
+            self.gpu.put("inverse scale", update.inverse_scale),
+            self.weights.total / self.weights.n_rows,
+        )
+
+    def _order(self, descent: Descent) -> Span:
+        n_rows = self.weights.n_rows
+        if descent.rng is None:
+            return self._visited
+        slides = self.gpu.put("slides", draw_slides(descent.rng, n_rows, 1))
+        order = self.gpu.scratch("order", n_rows, dtype=np.int64)
+        steps.shuffle_rows(self.gpu.blocks_for(n_rows), slides, self._visited, order)
+        return Span(order, True, 0, n_rows)
+
+    @cached_property
+    def _weighted_rows(self) -> Array | None:
+        """The rows of positive weight, unless that is all of them."""
+        if self.sample_weight is None or self.weights.n_rows == self.matrix.n_rows:
+            return None
+        return np.flatnonzero(self.sample_weight)
+
+    @cached_property
+    def _visited(self) -> Span:
+        if self._weighted_rows is None:
+            return self.matrix.all_rows()
+        return Span(self.gpu.upload(self._weighted_rows), True, 0, self.weights.n_rows)

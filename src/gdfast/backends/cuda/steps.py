@@ -1,0 +1,107 @@
+"""The kernels of a mini-batch epoch: the order of its rows, and one update of the parameters."""
+
+import functools
+import inspect
+from typing import Any, NamedTuple
+
+from numba import cuda
+from numba.cuda import float64, int64
+
+from gdfast.backends.cuda.blocks import (
+    THREADS,
+    DeviceArray,
+    Kernel,
+    device_function,
+    own_items,
+    sum_over_block,
+)
+from gdfast.backends.cuda.data import Span, row_at
+from gdfast.backends.cuda.formulas import for_device
+from gdfast.jit.formulas import tuple_class
+from gdfast.kernels.shuffle import fill_order
+from gdfast.kernels.update import moved
+
+
+@device_function
+def _get(array: DeviceArray, position: int) -> Any:
+    return array.flat[position]
+
+
+@device_function
+def _put(array: DeviceArray, position: int, value: Any) -> None:
+    array.flat[position] = value
+
+
+_fill_order = for_device(inspect.unwrap(fill_order), get=_get, put=_put)
+_moved = for_device(moved)
+
+
+@Kernel
+def shuffle_rows(slides: DeviceArray, visited: Span, order: DeviceArray) -> None:
+    """Put the visited rows in the order that the CPU would take for these slides."""
+    position = cuda.local.array((1, 1), int64)
+    for i in range(*own_items(visited.length)):
+        _fill_order(slides, visited.length, i, position)
+        order[i] = row_at(visited, position[0, 0])
+
+
+class Update(NamedTuple):
+    """`kernels.update.Update` on the GPU, where `center` is zeros if there is none."""
+
+    rule: tuple[float, ...]
+    l1: float
+    l2: float
+    fit_intercept: bool
+    center: DeviceArray
+    inverse_scale: DeviceArray
+    mean_weight: float
+
+
+@functools.cache
+def take_step(rule_class: Any) -> Kernel:
+    formula = tuple_class(rule_class)
+
+    def kernel(
+        update: Update,
+        theta: DeviceArray,
+        state: DeviceArray,
+        objectives: DeviceArray,
+        sums: DeviceArray,
+        n_rows: int,
+        step: int,
+        rate: float,
+    ) -> None:
+        """Move `theta` by a batch's `Pass.sums`, with one block for each output.
+
+        The objective as the batch's rows met it is added to objectives[output].
+        """
+        scratch = cuda.shared.array(THREADS, float64)
+        rule, n = formula(*update.rule), theta.shape[1] - 1
+        corrections, per_weight = rule.corrections(step), 1.0 / (n_rows * update.mean_weight)
+        for c in range(cuda.blockIdx.x, theta.shape[0], cuda.gridDim.x):
+            slope_sum, penalty, shift = sums[c * (n + 1) + n], 0.0, 0.0
+            for j in range(cuda.threadIdx.x, n, THREADS):
+                before = theta[c, j]
+                theta[c, j], state[c, 0, j], state[c, 1, j] = _moved(
+                    rule,
+                    before,
+                    (sums[c * (n + 1) + j] - update.center[j] * slope_sum) * per_weight,
+                    (state[c, 0, j], state[c, 1, j]),
+                    corrections,
+                    rate,
+                    (update.l1, update.l2),
+                    update.inverse_scale[j],
+                )
+                penalty += update.l1 * abs(before) + 0.5 * update.l2 * before * before
+                shift += update.center[j] * (before - theta[c, j])
+            penalty, shift = sum_over_block(scratch, penalty), sum_over_block(scratch, shift)
+            if cuda.threadIdx.x == 0:
+                loss = sums[theta.size] / update.mean_weight if c == 0 else 0.0
+                objectives[c] += loss + n_rows * penalty
+                if update.fit_intercept:
+                    direction, state[c, 0, n], state[c, 1, n] = rule.move(
+                        slope_sum * per_weight, state[c, 0, n], state[c, 1, n], corrections
+                    )
+                    theta[c, n] += shift - rate * direction
+
+    return Kernel(kernel)

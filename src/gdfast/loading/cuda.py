@@ -1,0 +1,73 @@
+"""Dense data for a GPU: used in place if it is there already, and else copied there once."""
+
+from typing import Any
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends.cuda import device
+from gdfast.backends.cuda.device import Gpu
+from gdfast.backends.cuda.matrix import CudaMatrix
+from gdfast.backends.cuda.rows import CudaRows
+from gdfast.backends.threads import thread_count
+from gdfast.loading import host, inputs
+from gdfast.loading.dataset import Dataset
+from gdfast.loading.transfer import is_on_gpu
+from gdfast.losses import BaseLoss, Multinomial
+
+
+def load(X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None) -> Dataset:
+    n_threads, matrix = thread_count(n_jobs), _matrix(X)
+    gpu, weights = matrix.gpu, inputs.as_weights(sample_weight, matrix.n_rows)
+    with gpu.active():
+        if _can_stay(y, matrix, loss):
+            targets, classes = device.borrow(y), None
+            n_outputs = targets.shape[1]
+            if weights is not None or not loss.quadratic:  # Or the sums would show it.
+                CudaMatrix(gpu, targets).check_finite("y")
+        else:
+            checked, n_outputs, classes = host.encode_targets(
+                y, matrix.n_rows, loss, matrix.X.dtype, weights is not None
+            )
+            targets = gpu.upload(checked)
+        return Dataset(CudaRows(matrix, targets, weights, n_threads), n_outputs, classes)
+
+
+def scores(X: Any, theta: Array, dtype: Any) -> Array:
+    matrix = _matrix(X)
+    inputs.check_columns(matrix.n_columns, theta)
+    with matrix.gpu.active():
+        return matrix.scores(theta, dtype)
+
+
+def _matrix(X: Any) -> CudaMatrix:
+    # SciPy's and CuPy's sparse matrices count their entries; PyTorch's have a layout.
+    if hasattr(X, "nnz") or "sparse" in str(getattr(X, "layout", "")):
+        raise ValueError('sparse X has no GPU path: use device="cpu" and a SciPy matrix')
+    if not is_on_gpu(X):
+        X, gpu = inputs.as_matrix(X), Gpu.current()
+        with gpu.active():
+            return CudaMatrix(gpu, gpu.upload(X))
+    description = device.describe(X)
+    inputs.check_shape(tuple(description["shape"]))
+    if not _holds_floats(description):
+        raise ValueError(
+            f"X on a GPU must be float32 or float64, not {getattr(X, 'dtype', 'another type')}"
+        )
+    gpu = Gpu.holding(X)
+    with gpu.active():
+        return CudaMatrix(gpu, device.borrow(X))
+
+
+def _can_stay(y: Any, matrix: CudaMatrix, loss: BaseLoss) -> bool:
+    """Whether y is ready beside X. Labels, and targets with a domain, are checked on the host."""
+    if not is_on_gpu(y) or isinstance(loss, Multinomial) or loss.accepts(np.ones(1)) is not None:
+        return False
+    description = device.describe(y)
+    shape = description["shape"]
+    fits = len(shape) == 2 and shape[0] == matrix.n_rows and shape[1] > 0
+    return fits and _holds_floats(description) and device.ordinal_of(y) == matrix.gpu.ordinal
+
+
+def _holds_floats(description: dict[str, Any]) -> bool:
+    return np.dtype(description["typestr"]) in (np.float32, np.float64)
