@@ -89,13 +89,26 @@ class Race:
         if first_round is None:
             (warm_up or call)()
             first_round = timed(call)
-        group = self.benchmark.group = f"{suite.name}: {problem}"
-        self._record(self._rounds(call, first_round.seconds))
+        self.enter(suite, problem, entrant, self._rounds(call, first_round.seconds), role, **facts)
+        if answer is not None:
+            numbers = np.array(answer(first_round.result), float)
+            self._compare(self.benchmark.group, entrant, numbers, tolerance)
+        return first_round.result
+
+    def enter(
+        self,
+        suite: Suite,
+        problem: str,
+        entrant: str,
+        seconds: list[float],
+        role: str | None = None,
+        **facts: Any,
+    ) -> None:
+        """Record rounds, which may have been timed elsewhere, such as in another process."""
+        self.benchmark.group = f"{suite.name}: {problem}"
+        self._record(seconds)
         role = role or _role(entrant)
         self.note(suite=asdict(suite), problem=problem, entrant=entrant, role=role, **facts)
-        if answer is not None:
-            self._compare(group, entrant, np.array(answer(first_round.result), float), tolerance)
-        return first_round.result
 
     def note(self, **facts: Any) -> None:
         """Store JSON values with the entry. The report reads these:
