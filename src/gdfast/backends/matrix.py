@@ -114,18 +114,20 @@ class HostMatrix:
 
 
 def _dense_layout(X: Array) -> tuple[Array, Matrix]:
-    """Rows, or else columns, may lie any distance apart as long as each is contiguous."""
+    """Rows, or else columns, may lie any distance apart as long as each is contiguous.
+
+    X may start at any byte, as arrays that came over a network do: no load assumes alignment.
+    """
     n_rows, n_columns = X.shape
-    if X.flags.aligned:
-        if X.flags.c_contiguous:
-            return X, RowMajor(X.ravel(), n_columns, n_columns)
-        if X.flags.f_contiguous:
-            return X, ColumnMajor(X.T.ravel(), n_rows, n_columns)
-        for layout, lines in ((RowMajor, X), (ColumnMajor, X.T)):
-            stride, rest = divmod(lines.strides[0], X.itemsize)
-            if (lines.strides[1] == X.itemsize or lines.shape[1] == 1) and stride > 0 and not rest:
-                span = (len(lines) - 1) * stride + lines.shape[1]
-                return X, layout(as_strided(X, (span,), (X.itemsize,)), stride, n_columns)
+    if X.flags.c_contiguous:
+        return X, RowMajor(X.ravel(), n_columns, n_columns)
+    if X.flags.f_contiguous:
+        return X, ColumnMajor(X.T.ravel(), n_rows, n_columns)
+    for layout, lines in ((RowMajor, X), (ColumnMajor, X.T)):
+        stride, rest = divmod(lines.strides[0], X.itemsize)
+        if (lines.strides[1] == X.itemsize or lines.shape[1] == 1) and stride > 0 and not rest:
+            span = (len(lines) - 1) * stride + lines.shape[1]
+            return X, layout(as_strided(X, (span,), (X.itemsize,)), stride, n_columns)
     return _dense_layout(np.array(X, order="C"))
 
 

@@ -116,7 +116,7 @@ def get(typing_context: Any, array: Any, position: Any) -> Any:
     """Read one element, without the cost of allowing for negative positions."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(element_pointer(context, builder, array, args, 1))
+        return builder.load(element_pointer(context, builder, array, args, 1), align=1)
 
     return array.dtype(array, types.intp), generate
 
