@@ -2,6 +2,7 @@
 
 import collections
 import threading
+import tracemalloc
 
 import dask
 import dask.array as da
@@ -250,3 +251,16 @@ def test_the_result_does_not_depend_on_the_threads():
     np.testing.assert_array_equal(
         gdfast.fit(lazy, y, loss="log_loss", n_jobs=2).coef, expected.coef
     )
+
+
+def test_a_chunk_that_starts_at_an_odd_byte_is_read_in_place():
+    X, y = problem(m=20_000, n=50)
+    received = np.frombuffer(b" " + X.tobytes(), offset=1).reshape(X.shape)
+    lazy, theta = da.zeros(X.shape).map_blocks(lambda _: received, meta=X[:0]), np.ones(50)
+    lazy = lazy.persist()
+    expected = gdfast.gradient(X, y, theta)
+    tracemalloc.start()
+    np.testing.assert_allclose(gdfast.gradient(lazy, y, theta), expected)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 T = TypeVar("T")
@@ -64,7 +65,9 @@ class Chunks:
         while len(keys) > fan_in:
             groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
             keys = [add("merge", _merge, combine, *map(TaskRef, group)) for group in groups]
-        result = _merge(combine, *self.get(graph, keys))
+        # A cluster's client would hash a plain dictionary, with all the data in it.
+        layered = HighLevelGraph.from_collections(token, graph, dependencies=())
+        result = _merge(combine, *self.get(layered, keys))
         if isinstance(result, _BadChunk):
             raise ValueError(result.message)
         return result

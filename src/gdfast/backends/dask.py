@@ -16,7 +16,7 @@ from gdfast.losses import BaseLoss
 
 _MERGE_BYTES = 16 << 20  # What one task, or the client, adds up.
 # The sample is a small share of X, yet enough to pin down the curvature.
-_SAMPLE_SHARE, _LEAST_SAMPLE_BYTES, _SAMPLE_ROWS_PER_COLUMN = 1 / 256, 2 << 20, 30
+_SAMPLE_SHARE, _LEAST_SAMPLE_BYTES, _SAMPLE_ROWS_PER_COLUMN = 1 / 128, 2 << 20, 30
 # In CPU cycles: a round trip to the scheduler, a task, and reading or making a byte of a chunk.
 _ROUND_CYCLES, _TASK_CYCLES, _LAZY_BYTE_CYCLES = 3e7, 5e6, 3.0
 
