@@ -17,7 +17,8 @@ from dask.task_spec import List, Task, TaskRef
 T = TypeVar("T")
 
 WIDEST_MERGE = 64  # The most results that one task, or the client, combines.
-_TOUR_BYTES = 512 << 20  # A task holds all its chunks in memory, even ones that had been spilled.
+# A task holds all its chunks at once, even spilled ones. This much of its memory may go to them.
+_TOUR_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Chunks:
     get: Callable[..., Any]
     #: A cluster forgets persisted data once nothing here refers to it, which the graph may not.
     collections: Iterable[Any]
-    largest_bytes: float = math.inf
+    #: Of one chunk's bulk, or zero if that is not known.
+    largest_bytes: float = 0.0
 
     @functools.cached_property
     def are_computed(self) -> bool:
@@ -84,7 +86,7 @@ class Chunks:
         A cluster spends about as long on handling a task as the kernels do on 100 MB.
         """
         client = getattr(self.get, "__self__", None)
-        if not (hasattr(client, "who_has") and self.are_computed):
+        if not (hasattr(client, "who_has") and self.are_computed and self.largest_bytes):
             return [[index] for index in indices]
         assert client is not None
         bulk = {index: self.keys[index][0] for index in indices}
@@ -92,13 +94,19 @@ class Chunks:
         held = defaultdict(list)
         for index, key in bulk.items():
             held[min(holders.get(key, ()), default=None)].append(index)
-        tours = [[index] for index in held.pop(None, ())]  # Still being made, or lost.
-        longest, threads = max(1, _TOUR_BYTES // max(self.largest_bytes, 1)), client.nthreads()
-        for worker, own in held.items():
-            n_threads = threads.get(worker, 1)
-            n_tours = min(math.ceil(len(own) / longest / n_threads) * n_threads, len(own))
-            tours += [own[first::n_tours] for first in range(n_tours)]
+        workers = client.scheduler_info(n_workers=-1)["workers"]
+        tours = []
+        for address, own in held.items():
+            # Chunks that are lost, or still being made, go wherever the scheduler likes.
+            count = self._n_tours(len(own), workers[address]) if address in workers else len(own)
+            tours += [own[first::count] for first in range(count)]
         return sorted(tours)
+
+    def _n_tours(self, n_chunks: int, worker: Mapping[str, Any]) -> int:
+        """The same number for each of the worker's threads, and as few as its memory allows."""
+        room = _TOUR_SHARE * (worker["memory_limit"] or math.inf)
+        for_each_thread = math.ceil(n_chunks * self.largest_bytes / room) or 1
+        return min(for_each_thread * worker["nthreads"], n_chunks)
 
 
 @contextlib.contextmanager

@@ -23,6 +23,7 @@ from gdfast.loading.dataset import Dataset
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
 
 _JOINED_BYTES = 256 << 20  # The most that joining a chunk's columns may put in one place.
+_frame_matrix = functools.partial(inputs.as_numbers, "X")
 
 
 class Chunk(NamedTuple):
@@ -133,13 +134,9 @@ def _scheduler(collection: Any, n_threads: int | None) -> Callable[..., Any]:
 
 
 def _as_matrix(X: Any) -> Any:
-    """A dataframe of numbers, or a 2-d array whose chunks hold whole rows."""
+    """A dataframe, or a 2-d array whose chunks hold whole rows."""
     if _is_frame(X):
-        X = X.to_frame() if X.ndim == 1 else X
-        for name, dtype in X.dtypes.items():
-            if dtype.kind not in "biuf":
-                raise ValueError(f"X must hold real numbers, but column {name!r} holds {dtype}")
-        return X
+        return X.to_frame() if X.ndim == 1 else X
     if not isinstance(X, da.Array):
         raise TypeError(f"X must be a Dask array or dataframe, not a {type(X).__name__}")
     X = X[:, None] if X.ndim == 1 else X
@@ -149,11 +146,8 @@ def _as_matrix(X: Any) -> Any:
 
 def _precision(X: Any) -> np.dtype:
     """The type that the kernels will read X in."""
-    if isinstance(X, da.Array):
-        common = X.dtype
-    else:
-        common = np.result_type(*(getattr(dtype, "numpy_dtype", dtype) for dtype in X.dtypes))
-    return np.dtype(np.float32 if common == np.float32 else np.float64)
+    empty = np.empty(0, X.dtype) if isinstance(X, da.Array) else X._meta
+    return inputs.as_numbers("X", empty).dtype
 
 
 def _as_array(data: Any, convert: Callable[[Any], Array]) -> Any:
@@ -195,7 +189,7 @@ def _share_partitions(X: Any, y: Any, sample_weight: Any) -> bool:
 def _partitions(X: Any, y: Any, sample_weight: Any, get: Callable[..., Any]) -> Chunks:
     """Optimised apart, X and y could be partitioned differently, or shuffled differently."""
     together = X.map_partitions(
-        _partition_chunk, y, sample_weight, meta=np.empty(0, object), enforce_metadata=False
+        Chunk, y, sample_weight, meta=np.empty(0, object), enforce_metadata=False
     )
     keys = {index: (key,) for index, key in enumerate(together.__dask_keys__())}
     return Chunks(dict(together.dask), keys, Chunk._make, get, [X, y, sample_weight])
@@ -230,7 +224,7 @@ def _array_chunks(arrays: Mapping[str, Any], get: Callable[..., Any]) -> Chunks:
     graph = dict(da.Array.__dask_optimize__(merged, keys))
     read = functools.partial(_named_chunk, tuple(arrays))
     bulk = next(iter(arrays.values()))
-    largest_bytes = math.prod(bulk.chunksize) * bulk.itemsize
+    largest_bytes = np.nan_to_num(math.prod(bulk.chunksize)) * bulk.itemsize
     by_chunk = dict(enumerate(zip(*keys, strict=True)))
     return Chunks(graph, by_chunk, read, get, arrays.values(), largest_bytes)
 
@@ -263,15 +257,6 @@ def _merged_labels(found: list[Array]) -> Array:
 
 def _named_chunk(names: tuple[str, ...], *values: Any) -> Chunk:
     return Chunk(**dict(zip(names, values, strict=True)))
-
-
-def _partition_chunk(X: Any, y: Any, sample_weight: Any) -> Chunk:
-    weights = None if sample_weight is None else np.asarray(sample_weight)
-    return Chunk(_frame_matrix(X), np.asarray(y), weights)
-
-
-def _frame_matrix(frame: Any) -> Array:
-    return np.asarray(frame.to_numpy(_precision(frame), na_value=np.nan))
 
 
 def _map_partition(function: Callable[[Array], Array], partition: Any) -> Any:
@@ -322,7 +307,9 @@ def _host_rows(
     X, y, sample_weight = read(*values)
     X = inputs.as_matrix(_from_block(X))
     if classes is not None:
-        y = np.searchsorted(classes[:-1], y).astype(X.dtype)  # Never past the last class.
+        y = np.searchsorted(classes[:-1], np.asarray(y)).astype(
+            X.dtype
+        )  # Never past the last class.
     # The survey has checked y against the loss, which leaves its shape.
     y = inputs.as_targets(y, X.shape[0], SquaredError(), X.dtype, weighted=False)
     if (X.shape[1], y.shape[1]) != (n_columns, n_targets):
