@@ -185,6 +185,8 @@ def solve(
     rows, n_outputs, _ = dataset
     if isinstance(loss, Perceptron) and method.schedule is None:
         method = method._replace(batch_size=method.batch_size or 1)
+    if method.batch_size and method.batch_size < rows.weights.n_rows:
+        rows.check_small_batches()  # Before any pass is spent on finding a step.
 
     def problem() -> Problem:
         return Problem.of(rows, loss, penalty, fit_intercept, n_outputs, method.minimum_norm)

@@ -106,6 +106,13 @@ class Rows(ABC):
         """The rows in small pieces or, where fetching them all is dear, a large sample."""
         yield from self.sample(self.largest_sample()).pieces()
 
+    def in_order(self) -> Iterator["HostRows"]:
+        """Every row of positive weight, in as few parts as memory allows."""
+        yield self.sample(self.weights.n_rows)
+
+    def check_small_batches(self) -> None:  # noqa: B027
+        """Raise a ValueError if steps on fewer than all rows cannot be taken."""
+
     def largest_sample(self) -> int:
         """The most rows that `sample` should be asked for."""
         entries = self.n_columns if self.sparse_entries is None else 2 * self.sparse_entries

@@ -73,13 +73,16 @@ class DaskRows(Rows):
     def check_finite(self) -> None:
         self._chunks.gather(self._chunks.each(HostRows.check_finite))
 
+    def check_small_batches(self) -> None:
+        raise ValueError(
+            "per-sample and mini-batch training do not run on Dask input: each step waits for "
+            "the last, so one worker would work at a time, and rows cannot be shuffled across "
+            "chunks. Use the automatic solver or batch descent, or a memory-mapped file"
+        )
+
     def epochs(self, descent: Descent, limit: int) -> Epochs:
         if descent.variant or (descent.batch_size or np.inf) < self.weights.n_rows:
-            raise ValueError(
-                "per-sample and mini-batch training do not run on Dask input: each step waits for "
-                "the last, so one worker would work at a time, and rows cannot be shuffled across "
-                "chunks. Use the automatic solver or batch descent, or a memory-mapped file"
-            )
+            self.check_small_batches()
         return super().epochs(descent, limit)
 
     @functools.cached_property

@@ -76,9 +76,11 @@ class StreamedRows(Rows):
         return self._read(rows, self.matrix.n_threads)
 
     def pieces(self) -> Iterator[HostRows]:
-        length = self.matrix.piece_length
-        for start in range(0, self.matrix.n_rows, length):
-            yield self._read(slice(start, start + length))
+        return self.in_order()
+
+    def in_order(self) -> Iterator[HostRows]:
+        for order in _orders(self.weights.n_rows, self.matrix.piece_length, None):
+            yield self._read(self._among_weighted(order))
 
     def check_finite(self) -> None:
         check_finite("X", self.matrix.X)

@@ -6,6 +6,7 @@ time it has grown by half.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,19 +93,15 @@ def learn(
     before: Stream, rows: Rows, loss: BaseLoss, penalty: Penalty, fit_intercept: bool
 ) -> Stream:
     """The stream after one step for each row, in order. `before` stays as it is."""
-    chunk, stream = rows.sample(rows.weights.n_rows), Stream(**vars(before))
+    rows.check_small_batches()
+    stream = Stream(**vars(before))
     stream.theta, stream.lag, stream.recent = map(
         np.array, (before.theta, before.lag, before.recent)
     )
     # From zero, where the perceptron's loss is least, nothing would set the size of a step.
     loss = Hinge() if isinstance(loss, Perceptron) else loss
     slopes, block = compile_slopes(loss), new_block(len(stream.theta), 1)
-    start = 0
-    while start < chunk.matrix.n_rows:
-        piece = slice(start, start + _piece_length(stream, chunk))
-        X, y, weights = chunk.matrix.X[piece], chunk.y[piece], chunk.data.weights[piece]
-        if chunk.matrix.is_sparse and stream.second.ndim == 2:
-            X = X.toarray()
+    for X, y, weights in _pieces(stream, rows):
         if stream.n_rows == 0 and fit_intercept:
             _anchor(stream, X, y, loss)
         shifted = _shifted(X, stream.center)
@@ -122,8 +119,20 @@ def learn(
         )
         online_steps(data, slopes, block, pace, stream.theta, stream.lag)
         stream.steps_done += len(y)
-        start = piece.stop
     return stream
+
+
+def _pieces(stream: Stream, rows: Rows) -> Iterator[tuple[Any, Array, Array]]:
+    """X, y and the weights, in pieces whose length follows the stream as it advances."""
+    for chunk in rows.in_order():
+        start = 0
+        while start < chunk.matrix.n_rows:
+            piece = slice(start, start + _piece_length(stream, chunk))
+            X = chunk.matrix.X[piece]
+            if chunk.matrix.is_sparse and stream.second.ndim == 2:
+                X = X.toarray()
+            yield X, chunk.y[piece], chunk.data.weights[piece]
+            start = piece.stop
 
 
 def _piece_length(stream: Stream, chunk: HostRows) -> int:
