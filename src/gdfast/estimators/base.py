@@ -140,6 +140,13 @@ class LinearRegressor(RegressorMixin, LinearModel):
         scores = self._scores(X)
         return scores[:, 0] if np.ndim(self.coef_) == 1 else scores
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of y's variance that the predictions explain."""
+        from sklearn.metrics import r2_score
+
+        y, predictions, weights = loading.computed(y, self.predict(X), sample_weight)
+        return r2_score(y, predictions, sample_weight=weights)
+
 
 class LinearClassifier(ClassifierMixin, Sparsifiable):
     classes_: Array
@@ -153,6 +160,13 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
         """The class with the highest score."""
         scores = self._scores(X)
         return loading.map_rows(partial(_best_class, self.classes_), scores)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        from sklearn.metrics import accuracy_score
+
+        y, predictions, weights = loading.computed(y, self.predict(X), sample_weight)
+        return accuracy_score(y, predictions, sample_weight=weights)
 
 
 def best_codes(scores: Array) -> Array:

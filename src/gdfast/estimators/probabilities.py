@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gdfast import loading
 from gdfast.arrays import Array
 from gdfast.losses import LogLoss, Multinomial
 
@@ -30,5 +31,9 @@ def clipped_against_rest(scores: Array) -> Array:
 
 def logarithm(chances: Any) -> Any:
     """Of an array or a lazy one. A chance of zero is no cause for a warning."""
+    return loading.map_rows(_quiet_log, chances)
+
+
+def _quiet_log(chances: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.log(chances)

@@ -53,6 +53,11 @@ def scores(X: Any, theta: Array, dtype: Any = np.float64) -> Any:
     return _loader(X, None).scores(X, theta, dtype)
 
 
+def computed(*values: Any) -> tuple[Any, ...]:
+    """The values, with the lazy ones brought into memory."""
+    return tuple(value.compute() if is_lazy(value) else value for value in values)
+
+
 def map_rows(function: Callable[[Array], Array], scores: Any) -> Any:
     """Apply a NumPy function that treats each row by itself to what `scores` returned."""
     if is_lazy(scores):
