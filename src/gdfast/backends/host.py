@@ -115,8 +115,11 @@ class HostRows(Rows):
             size = len(X) * len(columns) * X.itemsize
         if size > COPY_BYTES:
             return None
-        selected = X[:, columns] if self.matrix.is_sparse else np.ascontiguousarray(X[:, columns])
+        selected = X[:, columns] if self.matrix.is_sparse else X.take(columns, axis=1)
         return HostRows(HostMatrix(selected, self.matrix.n_threads), self.y, self.sample_weight)
+
+    def select_target(self, target: int) -> "HostRows":
+        return HostRows(self.matrix, self.y[:, target, None].copy(), self.sample_weight)
 
     def check_finite(self) -> None:
         self.matrix.check_finite()

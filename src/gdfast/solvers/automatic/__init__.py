@@ -67,7 +67,8 @@ def _admissible(problem: Problem, phi: Array) -> Array:
 def _polished(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
     point, metric = outcome.point, outcome.curvature.factored
     theta = problem.uncentered(point.phi)
-    if outcome.reason == "tol" and metric and not outcome.curvature.plan.sample_rows:
+    whole = outcome.curvature.problem is problem and not outcome.curvature.plan.sample_rows
+    if outcome.reason == "tol" and metric and whole:
         if problem.loss.quadratic and not outcome.exact:
             theta = polish.refined(problem, point.phi, metric)
         if not metric.conditioning and any(factor.null_space.size for factor in metric.factors):

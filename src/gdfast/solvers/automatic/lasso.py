@@ -11,6 +11,7 @@ from gdfast.arrays import Array, inner
 from gdfast.kernels.coordinates import coordinate_sweeps
 
 _ROUNDS = 50
+_PINS = 100
 _JITTER = 1e-13
 
 
@@ -44,23 +45,51 @@ def _descend_on_face(hessian: Array, gradient: Array, x: Array, l1: Array, lowes
         face = np.flatnonzero((x != 0) | ~kinked)
         if not len(face):
             break
-        values, block = x[face], hessian[face][:, face]
+        values, block = x[face], hessian.take(face, axis=0).take(face, axis=1)
         slope = gradient[face] + l1[face] * np.sign(values)
-        _, newton, failed = lapack.dposv(block + 1e-12 * np.eye(len(face)), -slope)
+        upper, newton, failed = lapack.dposv((block + 1e-12 * np.eye(len(face))).T, -slope)
         if failed:
             break
         crossing = kinked[face] & ((values + newton) * values < 0)
-        candidates = [np.where(crossing, -values, newton)]
+        moves = [np.where(crossing, -values, newton)]
         if crossing.any():
-            reach = np.where(crossing, -values / newton, np.inf)
-            candidates.append(np.where(reach == reach.min(), -values, reach.min() * newton))
-        gains = [-inner(move, slope + 0.5 * np.einsum("ij,j", block, move)) for move in candidates]
-        if gains[0] <= 0 and not crossing.any():
+            moves += _walk(upper, values, newton, kinked[face])
+        gains = [-inner(move, slope + 0.5 * np.einsum("ij,j", block, move)) for move in moves]
+        if max(gains) <= 0 and not crossing.any():
             break
-        move = candidates[0 if gains[0] > max(gains[-1], 0.0) else -1]
-        x[face] += move
-        gradient += np.einsum("i,ij", move, hessian[face])
+        move = np.zeros_like(x)
+        move[face] = moves[int(np.argmax(gains)) if max(gains) > 0 else 1]
+        x += move
+        gradient += np.einsum("ij,j", hessian, move)
         total += max(gains)
         if not crossing.any():
             break
     return total
+
+
+def _walk(upper: Array, values: Array, newton: Array, kinked: Array) -> list[Array]:
+    """Follow the Newton step, pinning each coefficient that reaches zero and re-aiming the rest.
+
+    Pinning is a rank-one change to the inverse, so one factor serves many. Returns the move up to
+    the first zero, which rounding cannot spoil, and the whole move.
+    """
+    position, remaining = values.copy(), newton.copy()
+    moves: list[Array] = []
+    pins = np.zeros((min(len(values), _PINS), len(values)))
+    for count in range(len(pins)):
+        reach = np.where(kinked & (position * remaining < 0), -position / remaining, np.inf)
+        j = int(np.argmin(reach))
+        if reach[j] >= 1:
+            position += remaining
+            break
+        position += reach[j] * remaining
+        position[j] = 0.0
+        moves = moves or [position - values]
+        response = lapack.dpotrs(upper, np.eye(1, len(values), j)[0])[0]
+        response -= np.einsum("i,ij", pins[:count, j], pins[:count])
+        if response[j] <= 0:
+            break
+        pins[count] = response / np.sqrt(response[j])
+        remaining = (1 - reach[j]) * (remaining - response * (remaining[j] / response[j]))
+        remaining[kinked & (position == 0)] = 0.0
+    return [*moves, position - values]

@@ -64,7 +64,9 @@ class QuasiNewton(Model):
             weights.append(inner(move, vector) / curvature)
             vector -= weights[-1] * change
         vector = self._precondition(vector, free)
-        if pairs and isinstance(self.metric, Diagonal):  # Its overall size is the least certain.
+        # The overall size of a diagonal, or of a curvature that has aged, is its least sure part.
+        aged = len(pairs) > 3 and not self._problem.loss.quadratic
+        if aged or (pairs and isinstance(self.metric, Diagonal)):
             _, change, curvature = pairs[-1]
             vector *= curvature / max(inner(change, self._precondition(change, free)), 1e-300)
         for (move, change, curvature), weight in zip(pairs, reversed(weights), strict=True):

@@ -10,8 +10,9 @@ from gdfast.backends.base import MomentsRequest
 from gdfast.solvers.automatic.problem import Problem
 
 #: The longest side of a matrix that is formed and factored.
-MAX_FACTOR = 4096
-_MAX_MOMENT_ENTRIES = 2 * MAX_FACTOR**2
+MAX_FACTOR = 8192
+_MAX_CHECKED = 4096  # Beyond it, a factor is bought only to cure slow progress.
+_MAX_MOMENT_ENTRIES = MAX_FACTOR**2
 _DIGITS = math.log(1e9)  # How far the gap has to fall.
 _NEWTON_STEPS = 7
 
@@ -58,7 +59,8 @@ class Planner:
         per_pair = (1.5 if self._sparse else 0.085) * self._entries**2 + 1.5 * self._entries + 8
         side, count = (self._k * (n + 1), 1) if plan.shape is Shape.COUPLED else (n + 1, pairs)
         copy = m * (4 * self._entries + self._row + 100) if plan.sample_rows else 0
-        return m * pairs * per_pair + count * (side**3 / 15 + 40 * side**2 + 1e5) + copy
+        factors = count * (6 if self.problem.penalty.kinked else 1)
+        return m * pairs * per_pair + factors * (side**3 / 15 + 40 * side**2) + 1e5 * count + copy
 
     def first(self) -> Plan:
         """The plan with the least expected cost to the optimum."""
@@ -100,7 +102,11 @@ class Planner:
         plans = self._factored_plans()
         if self._shapes and (few := 2 * self._n + 64) <= self._largest_sample:
             plans.append(Plan(self._shapes[0], few))
-        return min(plans, key=self.cost, default=None)
+        check = min(plans, key=self.cost, default=None)
+        if check is None or min(self._m, self._n) > _MAX_CHECKED:
+            return None
+        # L1 keeps coefficients from running far along a flat direction, so little can hide there.
+        return None if self.problem.penalty.l1 and self.cost(check) > 50 * self.pass_cost else check
 
     def _fits(self, shape: Shape) -> bool:
         if shape is Shape.COUPLED:
@@ -137,7 +143,8 @@ class Planner:
 
     def _side(self, shape: Shape) -> int:
         """The parameters whose curvature a sample has to pin down, in rows that each takes."""
-        return (self._n + 1) * (self._k // 2 if shape is Shape.COUPLED else 1)
+        classes = self._k if self.problem.coupled else 1
+        return (self._n + 1) * max(classes // (2 if shape is Shape.COUPLED else 8), 1)
 
     def _total(self, plan: Plan) -> float:
         quadratic, cost = self.problem.loss.quadratic, self.cost(plan)
@@ -166,4 +173,8 @@ class Planner:
         rate = min(max(variance / (1.0 + variance), aspect, 0.02), 0.999)
         if not self.problem.loss.quadratic:
             rate = rate**0.6
-        return 2.0 + _DIGITS / -math.log(rate) + 25 * self.problem.coupled
+        passes = 2.0 + _DIGITS / -math.log(rate) + 25 * self.problem.coupled
+        # Near a square shape the estimate explodes, while a ridge or a saturating loss tames the
+        # real count. A factor can still follow.
+        tamed = self._m < 4 * self._n and not self.problem.loss.quadratic
+        return min(passes, 200.0) if tamed else passes

@@ -7,12 +7,18 @@ of the original problem's dual at u, and so lies below its optimum.
 import dataclasses
 import math
 
+import numpy as np
+
 from gdfast.arrays import Array
+from gdfast.backends.host import HostRows
 from gdfast.losses import KinkedLoss
 from gdfast.solvers.automatic import working_set
 from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic.plans import Plan
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor
+
+_CHEAP_ENTRIES = 2_000_000
 
 
 def tolerance(tol: float) -> float:
@@ -21,29 +27,74 @@ def tolerance(tol: float) -> float:
 
 
 def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
-    """Each smoothing counts as one epoch, so that the monitor sees only the true objective."""
-    assert isinstance(problem.loss, KinkedLoss)
-    target, plan = tolerance(tol), None
-    phi = problem.constant_model() if start is None else start
-    smoothing = 0.25 / problem.but(rows=problem.probe).evaluate(phi).typical_curvature
-    while True:
-        smooth = problem.but(loss=dataclasses.replace(problem.loss, smoothing=smoothing))
-        outcome = working_set.descend(smooth, start, 4 * target**2, Monitor(monitor.max_iter), plan)
-        point, plan, start = (
-            problem.evaluate(outcome.point.phi),
-            outcome.curvature.plan,
-            outcome.point.phi,
-        )
-        reason = monitor.record(point.value, problem.uncentered(phi), problem.uncentered(start))
-        phi = start
+    """Each smoothing counts as one epoch, so that the monitor sees only the true objective.
 
-        dual = outcome.point.value + 0.5 * smoothing * outcome.point.squared_slope
-        gap = point.value - dual + outcome.gap
-        rounding = 16 * problem.score_rounding(phi)
-        solved = outcome.reason == "tol" or point.value <= rounding
-        if solved and min(gap, point.value) <= target * point.value + rounding:
-            return outcome._replace(point=point, reason="tol", gap=gap)
-        if reason or not solved:
-            return outcome._replace(point=point, reason=reason or outcome.reason, gap=gap)
-        # The gap shrinks with the square of the smoothing while many rows sit on the kinks.
-        smoothing *= min(max(0.7 * math.sqrt(target * point.value / gap), 0.1), 0.5)
+    Where passes are cheap, each target is solved alone: a shared step is only as long as the
+    nearest kink of any of them allows.
+    """
+    phi = problem.constant_model() if start is None else start
+    targets = _targets(problem)
+    parts = [
+        _Sharpening(part, rows, tolerance(tol), start is not None)
+        for part, rows in zip(targets, np.split(phi, len(targets)), strict=True)
+    ]
+    while True:
+        for part in parts:
+            if not part.finished:
+                part.advance(monitor.max_iter)
+        outcomes = [part.outcome for part in parts if part.outcome is not None]
+        before, phi = phi, np.vstack([outcome.point.phi for outcome in outcomes])
+        value = sum(outcome.point.value for outcome in outcomes)
+        reason = monitor.record(value, problem.uncentered(before), problem.uncentered(phi))
+        if all(part.finished for part in parts):
+            reason = next(
+                (outcome.reason for outcome in outcomes if outcome.reason != "tol"), "tol"
+            )
+        if reason:
+            if len(targets) > 1:
+                problem.rows.n_passes += sum(target.rows.n_passes for target in targets)
+            point = outcomes[0].point._replace(phi=phi, value=value)
+            return Outcome(point, reason, sum(o.gap for o in outcomes), outcomes[0].curvature)
+
+
+def _targets(problem: Problem) -> list[Problem]:
+    rows = problem.rows
+    if not isinstance(rows, HostRows) or rows.n_targets == 1 or rows.matrix.X.size > _CHEAP_ENTRIES:
+        return [problem]
+    return [
+        problem.but(rows=rows.select_target(c), probe=problem.probe.select_target(c), n_outputs=1)
+        for c in range(rows.n_targets)
+    ]
+
+
+class _Sharpening:
+    """The sequence of smooth problems for one set of targets."""
+
+    def __init__(self, problem: Problem, phi: Array, target: float, warm: bool) -> None:
+        self.problem, self.target = problem, target
+        self.smoothing = 0.25 / problem.but(rows=problem.probe).evaluate(phi).typical_curvature
+        self.start = phi if warm else None
+        self.plan: Plan | None = None
+        self.outcome: Outcome | None = None
+        self.finished = False
+
+    def advance(self, max_iter: int) -> None:
+        problem, target = self.problem, self.target
+        assert isinstance(problem.loss, KinkedLoss)
+        smooth = problem.but(loss=dataclasses.replace(problem.loss, smoothing=self.smoothing))
+        outcome = working_set.descend(
+            smooth, self.start, 4 * target**2, Monitor(max_iter), self.plan
+        )
+        self.start, point = outcome.point.phi, problem.evaluate(outcome.point.phi)
+        if outcome.curvature.problem is smooth:  # A working set's plan suits only its columns.
+            self.plan = outcome.curvature.plan
+
+        dual = outcome.point.value + 0.5 * self.smoothing * outcome.point.squared_slope
+        gap = min(point.value - dual + outcome.gap, point.value)
+        rounding = 16 * problem.score_rounding(self.start)
+        reason = "tol" if point.value <= rounding else outcome.reason
+        self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
+        self.finished = reason != "tol" or gap <= target * point.value + rounding
+        if not self.finished:
+            # The gap shrinks with the square of the smoothing while many rows sit on the kinks.
+            self.smoothing *= min(max(0.7 * math.sqrt(target * point.value / gap), 0.1), 0.5)

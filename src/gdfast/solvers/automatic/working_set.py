@@ -4,7 +4,7 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.solvers.automatic.newton import Newton, Outcome
-from gdfast.solvers.automatic.plans import Plan
+from gdfast.solvers.automatic.plans import Plan, Planner
 from gdfast.solvers.automatic.problem import Point, Problem
 from gdfast.solvers.monitor import Monitor
 
@@ -21,38 +21,42 @@ def descend(
             result = _grow(problem, point, tol, monitor)
             if isinstance(result, Outcome):
                 return result
-            start = result.phi if result is not point else start
+            if result is not point and not Planner(problem).first().sample_rows:
+                start = result.phi  # Otherwise a sample's optimum is the better start.
     return Newton(problem, tol, monitor).run(start, plan)
 
 
 def _grow(problem: Problem, point: Point, tol: float, monitor: Monitor) -> Outcome | Point:
     """The outcome or, once the set is too large to be worth copying, the point reached."""
     n, accuracy, size = problem.rows.n_columns, max(tol, 1e-4), _FIRST_SIZE
-    while True:
+    size = max(size, 2 * int(point.phi[:, :-1].any(axis=0).sum()))
+    tall = problem.rows.sparse_entries is None and problem.rows.weights.n_rows > 10 * n
+    while size <= n // (4 if tall else 2):
         active = point.phi[:, :-1].any(axis=0)
-        size = max(size, 2 * int(np.count_nonzero(active)))
         closeness = np.where(active, np.inf, _pull(problem, point))
-        if size > n // 2:
-            return point
         columns = np.sort(np.argpartition(-closeness, size)[:size])
         if (part := _restricted(problem, columns)) is None:
-            return point
+            break
         kept = np.append(columns, n)
         outcome = Newton(part, accuracy, Monitor(monitor.max_iter)).run(point.phi[:, kept])
         phi = np.zeros_like(point.phi)
         phi[:, kept] = outcome.point.phi
         before, point = point, problem.evaluate(phi)
         reason = monitor.record(point.value, *map(problem.uncentered, (before.phi, phi)))
-        complete = np.delete(_pull(problem, point), columns).max() <= problem.penalty.l1 * (
-            1 + 1e-9
-        )
-        if complete and accuracy == tol:
+
+        outside = np.delete(_pull(problem, point), columns)
+        n_wanting_in = int(np.count_nonzero(outside > problem.penalty.l1 * (1 + 1e-9)))
+        if not n_wanting_in and (accuracy == tol or outcome.exact):
             return outcome._replace(point=point)
         if reason or outcome.reason not in ("tol", "max_iter"):
             return outcome._replace(point=point, reason=reason or outcome.reason)
-        if complete or before.value - point.value <= accuracy * abs(point.value):
+        n_active = int(np.count_nonzero(phi[:, :-1].any(axis=0)))
+        growth = 3 if tall and n_active > 0.8 * size else 1
+        size = max(size, n_active + min(growth * n_active, 2 * n_wanting_in + _FIRST_SIZE // 4))
+        if not n_wanting_in or before.value - point.value <= accuracy * abs(point.value):
             size += size // 2 * (accuracy == tol)
             accuracy = tol
+    return point
 
 
 def _pull(problem: Problem, point: Point) -> Array:
