@@ -1,7 +1,6 @@
 """A real cluster of two worker processes, on loopback."""
 
 import os
-import uuid
 
 import dask
 import dask.array as da
@@ -115,7 +114,7 @@ def test_a_worker_that_dies_during_a_pass_changes_nothing(client, prepare, tmp_p
         os._exit(1)
 
     client.wait_for_workers(2)
-    fatal = y.map_blocks(die_once, meta=y._meta, name=f"fatal-{uuid.uuid4().hex}")
+    fatal = y.map_blocks(die_once, meta=y._meta)
     result = gdfast.fit(X, fatal, loss="log_loss", callback=light)
     (victim,) = (int(path.name) for path in tmp_path.iterdir())
     assert victim not in client.run(os.getpid, on_error="ignore").values()

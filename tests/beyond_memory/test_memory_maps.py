@@ -52,7 +52,8 @@ def large():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_no_layout_is_copied_whole(mapped, small_pieces, large, layout):
+def test_no_layout_is_copied_whole(mapped, monkeypatch, large, layout):
+    monkeypatch.setattr(streamed, "_PIECE_BYTES", 400_000)
     store, view = LAYOUTS[layout]
     X, y = view(mapped(store(large[0]))), mapped(large[1].astype(np.int8), "y")
     expected = gdfast.fit(np.array(X), y, loss="log_loss")
