@@ -16,6 +16,7 @@ if not HAS_DEVICE:
 
 from gdfast.backends.cuda import matrix
 from gdfast.backends.cuda.blocks import THREADS
+from gdfast.loading.cuda import scores
 
 # NumPy warns of what a GPU does silently.
 pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in:RuntimeWarning")
@@ -129,7 +130,6 @@ def test_scores(monkeypatch):
     monkeypatch.setattr(matrix, "SCRATCH_BYTES", 8 * 5 * 7)
     X, _, _ = example(losses.SquaredError(), 17, 40)
     theta = np.random.default_rng(1).normal(size=(5, 41))
-    scores = loading._loader(X, "cuda").scores
     assert_allclose(scores(X, theta, np.float64), X @ theta[:, :-1].T + theta[:, -1])
     X[9, 2] = np.nan
     with pytest.raises(ValueError, match="X contains NaN at row 9, column 2"):
@@ -168,6 +168,13 @@ def test_the_automatic_solver(name):
     assert_allclose(gpu.coef, cpu.coef, rtol=1e-6)
 
 
+def test_an_estimator_with_several_targets():
+    X, y, _ = example(losses.SquaredError(), 20, 2)
+    y = np.column_stack([y, y + X[:, 0]])
+    gpu, cpu = (gdfast.Lasso(0.05, device=device).fit(X, y) for device in ("cuda", "cpu"))
+    assert_allclose(gpu.coef_, cpu.coef_, atol=1e-7)
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_the_first_bad_value_is_named(order):
     X, y, weights = example(losses.SquaredError(), 45, 3)
@@ -187,5 +194,7 @@ def test_what_has_no_gpu_path_is_refused():
     X, y, _ = example(losses.SquaredError(), 9, 2)
     with pytest.raises(ValueError, match="per-sample SGD has no GPU path"):
         gdfast.fit(X, y, learning_rate=0.1, batch_size=1, device="cuda")
+    with pytest.raises(ValueError, match="per-sample rule has no GPU path"):
+        gdfast.SGDRegressor(device="cuda").partial_fit(X, y)
     with pytest.raises(ValueError, match="sparse X has no GPU path"):
         gdfast.fit(sparse.csr_array(X), y, device="cuda")

@@ -122,6 +122,15 @@ def test_x_crosses_once(driver):
     assert max(size for kind, size in driver.log if kind == "download") < y.nbytes / 4
 
 
+@pytest.mark.filterwarnings("ignore:.*(max_iter|iteration)")
+def test_x_crosses_once_for_all_classes_whose_labels_are_on_the_gpu(driver):
+    X, y, _ = example(losses.Multinomial(), 5000, 3)
+    model = gdfast.SGDClassifier(eta0=0.1, batch_size=5000, max_iter=1, tol=None, device="cuda")
+    model.fit(X, Foreign(y))
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert driver.log.count(("upload", X.nbytes)) == 1
+
+
 def test_foreign_arrays_are_used_in_place_after_their_streams(driver):
     X, y, _ = example(SQUARED, 500, 3)
     X, y = Foreign(X, ordinal=1, stream=77), Foreign(y, ordinal=1, stream=2)
@@ -165,6 +174,13 @@ def test_labels_and_targets_on_another_gpu_go_through_the_host(driver, loss, ord
     X, y, _ = example(losses.LogLoss(), 500, 3)
     gdfast.gradient(Foreign(X), Foreign(y, ordinal), np.zeros(3), loss=loss)
     assert driver.log[:2] == [("download", y.nbytes), ("upload", y.nbytes)]
+
+
+def test_a_loss_compiled_for_the_gpu_still_compiles_for_the_cpu():
+    X, y, _ = example(Cauchy(), 9, 3)
+    one_pass(X, y, Cauchy())
+    gradient = gdfast.gradient(X, y, np.zeros(3), loss=Cauchy())
+    np.testing.assert_allclose(gradient, -y / (1 + y**2) @ X / 9)
 
 
 def test_the_cpu_takes_a_copy():

@@ -40,6 +40,10 @@ class LinearModel(Storable, BaseEstimator):
         for name in values.keys() & self._checks.keys():
             self._checks[name](name, values[name])
 
+    def _placed(self, table: Table) -> Table:
+        """For a fit that loads X once for each target or class."""
+        return table._replace(X=loading.placed(table.X, self.device))
+
     def _load(self, table: Table, y: Any, sample_weight: Any, loss: BaseLoss) -> Dataset:
         n_jobs = getattr(self, "n_jobs", None)
         with np.errstate(all="ignore"):

@@ -26,7 +26,7 @@ class Labels(NamedTuple):
 
             classes = sorted_classes(dask.unique(y)) if classes is None else classes
             return cls(classes, loading.map_rows(partial(_positions, classes), y))
-        y = np.asarray(y)
+        y = np.asarray(loading.to_host(y))
         if y.ndim != 1 or y.dtype.kind == "c":
             y = column_or_1d(y, warn=True)
         if classes is None:

@@ -117,9 +117,9 @@ class Ridge(_LeastSquares):
         targets = [y] if len(alphas) == 1 else tables.target_columns(y)
         if len(alphas) != len(targets):
             raise ValueError(f"alpha has {len(alphas)} values but y has {len(targets)} targets")
-        runs = []
+        runs, placed = [], self._placed(table)
         for alpha, target in zip(alphas, targets, strict=True):
-            dataset = self._load(table, target, sample_weight, _LOSS)
+            dataset = self._load(placed, target, sample_weight, _LOSS)
             penalty = Penalty(0.0, alpha / dataset.rows.weights.total, bool(self.positive))
             runs.append(
                 self._optimum(dataset, _LOSS, penalty, None, fits.epoch_limit(self.max_iter))
@@ -175,9 +175,9 @@ class ElasticNet(_LeastSquares):
         penalty = Penalty.elastic_net(self.alpha, self.l1_ratio, bool(self.positive))
         targets = tables.target_columns(y)
         starts, limit = self._warm_start(table, len(targets)), fits.epoch_limit(self.max_iter)
-        runs, gaps = [], []
+        runs, gaps, placed = [], [], self._placed(table)
         for k, target in enumerate(targets):
-            dataset = self._load(table, target, sample_weight, _LOSS)
+            dataset = self._load(placed, target, sample_weight, _LOSS)
             start = None if starts is None else starts[k : k + 1]
             runs.append(self._optimum(dataset, _LOSS, penalty, start, limit))
             gaps.append(diagnostics.duality_gap(dataset.rows, penalty, runs[-1].theta))

@@ -102,7 +102,7 @@ class SGDModel(Sparsifiable, ABC):
         split: tuple[Array, Array] | None,
     ) -> tuple[Fit, list[Progress]]:
         steps, runs = self._steps(loss), []
-        training = table if split is None else table._replace(X=table.X[split[0]])
+        training = self._placed(table if split is None else table._replace(X=table.X[split[0]]))
         for task in tasks:
             score = None
             if split is not None:
@@ -188,8 +188,14 @@ class SGDModel(Sparsifiable, ABC):
         reader = SquaredError() if isinstance(loss, Multinomial) else loss
 
         results, runs, stream, steps = [], [], None, self._steps(loss)
+        if steps is None and loading.uses_gpu(table.X, self.device):
+            raise ValueError(
+                "partial_fit's per-sample rule has no GPU path: give eta0 and a large batch_size, "
+                'or use device="cpu"'
+            )
+        placed = self._placed(table)
         for k, task in enumerate(tasks):
-            rows = self._load(table, task.y, task.weights, reader).rows
+            rows = self._load(placed, task.y, task.weights, reader).rows
             if steps is None:
                 result, stream = self._learn(rows, loss, saved["stream"], theta, steps_done)
             else:

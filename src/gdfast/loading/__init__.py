@@ -13,13 +13,17 @@ from gdfast.arrays import Array
 from gdfast.errors import check_choice
 from gdfast.loading import host, inputs
 from gdfast.loading.dataset import Dataset
-from gdfast.loading.transfer import is_on_gpu
+from gdfast.loading.transfer import is_on_gpu, to_host
 from gdfast.losses import BaseLoss
 
 
 def is_lazy(data: Any) -> bool:
     """Whether `data` is a Dask collection."""
     return hasattr(type(data), "__dask_graph__")
+
+
+def uses_gpu(X: Any, device: str | None) -> bool:
+    return device == "cuda" or (device is None and is_on_gpu(X))
 
 
 def _loader(X: Any, device: str | None) -> Any:
@@ -29,9 +33,14 @@ def _loader(X: Any, device: str | None) -> Any:
         if device == "cuda":
             raise ValueError("Dask input has no GPU path; leave device unset")
         return importlib.import_module("gdfast.loading.dask")
-    if device == "cuda" or (device is None and is_on_gpu(X)):
+    if uses_gpu(X, device):
         return importlib.import_module("gdfast.loading.cuda")
     return host
+
+
+def placed(X: Any, device: str | None) -> Any:
+    """X on the device that will use it, so that it crosses once however often it is loaded."""
+    return _loader(X, device).placed(X) if uses_gpu(X, device) else to_host(X)
 
 
 def load(

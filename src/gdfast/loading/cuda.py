@@ -40,6 +40,10 @@ def scores(X: Any, theta: Array, dtype: Any) -> Array:
         return matrix.scores(theta, dtype)
 
 
+def placed(X: Any) -> Any:
+    return X if is_on_gpu(X) else _matrix(X).X
+
+
 def _matrix(X: Any) -> CudaMatrix:
     # SciPy's and CuPy's sparse matrices count their entries; PyTorch's have a layout.
     if hasattr(X, "nnz") or "sparse" in str(getattr(X, "layout", "")):
