@@ -21,6 +21,7 @@ __all__ = [
     "Gamma",
     "Hinge",
     "Huber",
+    "KinkedLoss",
     "LogLoss",
     "Loss",
     "ModifiedHuber",
