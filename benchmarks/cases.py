@@ -55,7 +55,7 @@ def _grid(suite, name, field, usual, extra, **objective):
             f"{name}-{m}x{n}-{kind}",
             (name.replace("_", " "), kind),
             _synthetic(_gaussian(m, n, kind == CORRELATED), **objective),
-            field,
+            [r._replace(slow=r.slow or (r.slow_when_wide and n >= 1000)) for r in field],
             full_only=(m, n, kind) not in usual,
         )
         for m, n, kind in dict.fromkeys(shapes)
@@ -159,7 +159,12 @@ _OTHER = [
     *_both_models("medium", _gaussian(10_000, 30), small=True),
     *_both_models("Fortran", _gaussian(100_000, 40), np.asfortranarray, keep_layout=True),
     *_both_models("DataFrame", _gaussian(100_000, 40), data.data_frame, keep_layout=True),
-    _other("float32", "ridge", _synthetic(_gaussian(200_000, 40, dtype="float32")), rivals.RIDGE),
+    _other(
+        "single precision",
+        "ridge",
+        _synthetic(_gaussian(200_000, 40, dtype="float32")),
+        rivals.RIDGE,
+    ),
     _other("wide", "ridge", _synthetic(_wide, alpha=1.0), rivals.WIDE_RIDGE),
     _other("wide", "lasso", _synthetic(_wide, alpha=0.1, l1_ratio=1.0), rivals.WIDE_LASSO),
     _other("sparse", "ridge", _synthetic(_text(50_000, 20_000), alpha=1e-4), rivals.SPARSE_RIDGE),

@@ -26,6 +26,8 @@ class Rival(NamedTuple):
     tol: float | None = 1e-3
     #: It is far behind on large data, so only `--full` runs it there.
     slow: bool = False
+    #: It forms the whole curvature matrix at every step, which makes it slow on many columns.
+    slow_when_wide: bool = False
 
 
 def _fitted(model, X, y):
@@ -136,7 +138,7 @@ def _slow(*rivals):
     return [rival._replace(slow=True) for rival in rivals]
 
 
-GLUM = Rival("glum", "glum", _glum)
+GLUM = Rival("glum", "glum", _glum, slow_when_wide=True)
 SKGLM = Rival("skglm", "skglm", _skglm, "F")
 STATSMODELS = Rival("statsmodels", "statsmodels", _statsmodels, "C", tol=1e-1)
 
@@ -146,10 +148,12 @@ _LSQR = _scikit_learn("LSQR", _ridge, "CF", solver="lsqr")
 _LBFGS = _scikit_learn("L-BFGS", _logistic, solver="lbfgs")
 _NEWTON_CG = _scikit_learn("Newton-CG", _logistic, solver="newton-cg")
 _NEWTON_CHOLESKY = _scikit_learn("Newton-Cholesky", _logistic, solver="newton-cholesky")
+_NEWTON_CHOLESKY = _NEWTON_CHOLESKY._replace(slow_when_wide=True)
 _SAGA = _scikit_learn("SAGA", _logistic, solver="saga", max_iter=_MAX_SAGA_EPOCHS, random_state=0)
 # liblinear penalises the intercept, but hardly at all once its column is this large.
 _LIBLINEAR = _scikit_learn("liblinear", _logistic, solver="liblinear", intercept_scaling=10)
-_INTELEX_LBFGS = _intelex("L-BFGS", _logistic, solver="lbfgs")
+# Its tolerance is on a sum over the rows, not on their mean.
+_INTELEX_LBFGS = _intelex("L-BFGS", _logistic, tol=1.0, solver="lbfgs")
 _INTELEX_NEWTON_CG = _intelex("Newton-CG", _logistic, solver="newton-cg")
 
 # The likeliest winners come first in each list, which lets the search drop the others sooner.

@@ -29,18 +29,29 @@ def entries():
 
 
 @pytest.fixture(scope="module")
-def arena(request, rows):
-    """A case, its problem, and the seconds of the rivals that have solved it so far."""
-    case = request.param
-    problem = case.build(rows)
-    assert problem.optimum.objective > 0, "a gap is relative to the optimum"
-    return case, problem, []
+def arena(rows):
+    """Gives a case's problem, and the seconds of the rivals that have solved it so far.
+
+    It keeps one case at a time. Given module-scoped parameters, pytest would sort the tests by
+    rival, and build each problem many times.
+    """
+    current = {}
+
+    def enter(case):
+        if case.id not in current:
+            current.clear()
+            problem = case.build(rows)
+            assert problem.optimum.objective > 0, "a gap is relative to the optimum"
+            current[case.id] = problem, []
+        return current[case.id]
+
+    return enter
 
 
 @pytest.mark.filterwarnings("ignore")  # Loose tolerances draw complaints; the gap is the judge.
-@pytest.mark.parametrize(("arena", "rival"), list(entries()), indirect=["arena"], scope="module")
-def test_fit(race, smoke, arena, rival):
-    case, problem, arrivals = arena
+@pytest.mark.parametrize(("case", "rival"), list(entries()))
+def test_fit(race, smoke, arena, case, rival):
+    problem, arrivals = arena(case)
     name = describe(problem.X, *case.details)
     if rival is None:
         gap = problem.gap(reference.parameters(race(case.suite, name, "gdfast", problem.fit)))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from benchmarks.harness import Timed, timed
 
-_LOOSEST, _TIGHTEST = 10.0, 1e-11
+_LOOSEST, _TIGHTEST = 1e4, 1e-11
 
 
 class Attempt(NamedTuple):
