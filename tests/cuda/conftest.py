@@ -2,7 +2,7 @@
 
 import os
 import sys
-import time
+import threading
 
 import numpy as np
 
@@ -21,6 +21,18 @@ def _shared_array(memory, shape, dtype):
     return memory._allocations.setdefault(key, _poisoned(shape, dtype))
 
 
+def _meet(thread):
+    block = vars(thread._manager)
+    if "barrier" not in block:
+        block.setdefault("barrier", threading.Barrier(block["block_state"].size, timeout=60))
+    block["barrier"].wait()
+
+
+def _is_still_alive(thread):
+    thread.join(0.05)
+    return threading.Thread.is_alive(thread)
+
+
 def _prepare_simulator():
     from numba import cuda
     from numba.cuda.simulator import kernel, kernelapi
@@ -28,10 +40,11 @@ def _prepare_simulator():
     from gdfast.backends.cuda import blocks
     from gdfast.jit import elementary
 
-    # Each simulated thread is a real one, and the simulator polls them without letting them run.
+    # Each simulated thread is a real one. Small blocks keep them few, and a barrier saves the
+    # simulator from polling them; it also times out if some of them never reach it.
     blocks.THREADS = int(os.environ.get("SIMULATED_THREADS", "16"))
-    is_alive = kernel.BlockThread.is_alive
-    kernel.BlockThread.is_alive = lambda thread: time.sleep(0) or is_alive(thread)
+    kernel.BlockThread.syncthreads = _meet
+    kernel.BlockThread.is_alive = _is_still_alive
 
     kernelapi.FakeCUDAShared.array = _shared_array
     kernelapi.FakeCUDALocal.array = lambda _, shape, dtype: _poisoned(shape, dtype)

@@ -3,6 +3,7 @@
 test_processes.py runs this file. No kernel runs here, so every sum comes back as zero.
 """
 
+import gc
 import re
 import sys
 from types import SimpleNamespace
@@ -22,6 +23,8 @@ from tests.cuda.examples import Cauchy, example
 from tests.cuda.stand_in import Driver
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+gc.set_threshold(200_000)  # The compiler makes many objects, and looking them over is slow.
 
 DRIVER = Driver().install()
 SQUARED = losses.SquaredError()
