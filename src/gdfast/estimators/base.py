@@ -1,6 +1,7 @@
 """What all the estimators share: checks, fitted attributes and predictions."""
 
-from functools import partial
+import functools
+import inspect
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -36,9 +37,15 @@ class LinearModel(Storable, BaseEstimator):
         return tags
 
     def _check_parameters(self) -> None:
-        values = vars(self)
-        for name in values.keys() & self._checks.keys():
-            self._checks[name](name, values[name])
+        for name, default, check in self._checked_parameters():
+            if (value := getattr(self, name, default)) is not default:
+                check(name, value)
+
+    @classmethod
+    @functools.cache
+    def _checked_parameters(cls) -> list[tuple[str, Any, parameters.Check]]:
+        given = inspect.signature(cls).parameters
+        return [(key, given[key].default, cls._checks[key]) for key in given if key in cls._checks]
 
     def _placed(self, table: Table) -> Table:
         """For a fit that loads X once for each target or class."""
@@ -163,7 +170,7 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
     def predict(self, X: Any) -> Any:
         """The class with the highest score."""
         scores = self._scores(X)
-        return loading.map_rows(partial(_best_class, self.classes_), scores)
+        return loading.map_rows(functools.partial(_best_class, self.classes_), scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted."""

@@ -8,7 +8,7 @@ from gdfast.losses import SquaredError
 from gdfast.penalty import Penalty
 
 
-def singular_values(rows: Rows, centered: bool) -> Array:
+def singular_values(rows: Rows, centered: bool, any_row: Array) -> Array:
     """Of dense X with its rows weighted, to about 1e-8 of the largest."""
     n_rows, n_columns = rows.weights.n_rows, rows.n_columns
     if n_rows <= n_columns:
@@ -19,7 +19,7 @@ def singular_values(rows: Rows, centered: bool) -> Array:
         gram = X @ X.T
     else:
         # Any one row takes the offsets out, and the rest of the mean comes off afterwards.
-        origin = centered * rows.sample(1).matrix.X[0].astype(np.float64)
+        origin = centered * np.asarray(any_row, np.float64)
         request = MomentsRequest(origin, np.zeros((1, 2), np.int64), full=True)
         theta = np.zeros((rows.n_targets, n_columns + 1))
         moments = rows.sums(SquaredError(), theta, request).moments

@@ -61,7 +61,9 @@ class LinearRegression(_LeastSquares):
             self.coef_ = np.atleast_2d(self.coef_)
         self._forget("singular_", "rank_")
         if isinstance(table.X, np.ndarray) and not self.positive:
-            self.singular_ = diagnostics.singular_values(dataset.rows, bool(self.fit_intercept))
+            rows = dataset.rows
+            row = table.X[0] if sample_weight is None else rows.sample(1).matrix.X[0]
+            self.singular_ = diagnostics.singular_values(rows, bool(self.fit_intercept), row)
             least = max(self.tol or 0.0, 1e-7) * self.singular_[0]
             self.rank_ = int(np.count_nonzero(self.singular_ > least))
         return self

@@ -24,6 +24,7 @@ _LENGTH_RULES = {
 }
 _DEFAULT_ETA0 = 0.01
 _SPARSE_INTERCEPT_RATE = 0.01
+_OVERRUN_ENTRIES = 150_000  # About the work that one more call of the kernel costs.
 _ADAPTIVE_DIVISOR, _LEAST_ADAPTIVE_RATE = 5, 1e-6
 
 #: What one run needs to go on later: plain values, so that they can be stored.
@@ -68,12 +69,10 @@ class Steps(NamedTuple):
     def run(self, rows: Rows, start: Array, monitor: PatientMonitor) -> tuple[Fit, Progress]:
         """Run epochs from `start` until the monitor's patience, or `max_iter`, runs out."""
         descent = self._descent(rows, {"theta": start})
-        adaptive = self.model.learning_rate == "adaptive"
-        if adaptive:
+        if self.model.learning_rate == "adaptive":
             monitor.reprieve = lambda: _slow_down(descent)
-        if adaptive or self.model.average or self.variant is None:
-            # An observer keeps the descent's state from running ahead of the last epoch.
-            monitor.observer = monitor.observer or (lambda *_: False)
+        elif self.variant and not self.model.average:  # Only theta is needed, and it can go back.
+            monitor.overrun = _OVERRUN_ENTRIES // (rows.weights.n_rows * (rows.n_columns + 20))
         with np.errstate(all="ignore"):
             solution = explicit.solve(explicit.RowsRun(rows, descent), None, monitor)
         descent.theta = solution.theta

@@ -15,7 +15,7 @@ from gdfast.estimators.fits import Fit
 from gdfast.estimators.steps import Progress, Steps, names_a_step
 from gdfast.estimators.tables import Table
 from gdfast.loading import Dataset, inputs
-from gdfast.losses import BaseLoss, Multinomial, SquaredError
+from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
 from gdfast.penalty import Penalty
 from gdfast.solvers import online
 from gdfast.solvers.patience import PatientMonitor
@@ -184,8 +184,8 @@ class SGDModel(Sparsifiable, ABC):
         if saved is None or not np.array_equal(saved["shown"], theta):  # The user has set coef_.
             saved = {"runs": [], "stream": None}
         steps_done = int(getattr(self, "t_", 1)) - 1
-        # The multinomial's loader would number the classes by those in this chunk.
-        reader = SquaredError() if isinstance(loss, Multinomial) else loss
+        # Labels are encoded already, and a loader would take this chunk's classes for all.
+        reader = SquaredError() if isinstance(loss, BinaryLoss | Multinomial) else loss
 
         results, runs, stream, steps = [], [], None, self._steps(loss)
         if steps is None and loading.uses_gpu(table.X, self.device):

@@ -101,8 +101,7 @@ def solve(run: Run, tol: float | None, monitor: Monitor) -> Solution:
     theta, recent, burst, reason = run.start, np.empty(0), _FIRST_BURST, None
     first = None
     while reason is None:
-        limit = 1 if monitor.observer else min(burst, monitor.max_iter - monitor.n_iter)
-        objectives, thetas = run.epochs(limit)
+        objectives, thetas = run.epochs(min(burst, monitor.epochs_ahead()))
         burst *= 4
         first = objectives[0] if first is None else first
 

@@ -39,6 +39,10 @@ class Monitor:
     def history(self) -> Array:
         return np.concatenate([np.empty(0), *self._history])
 
+    def epochs_ahead(self) -> int:
+        """How many epochs may run before the next is recorded."""
+        return 1 if self.observer else self.max_iter - self.n_iter
+
     def restart(self) -> None:
         self.n_iter, self._history = 0, []
 

@@ -16,9 +16,16 @@ class PatientMonitor(Monitor):
     score: Callable[[Array], float] | None = None
     #: Called when patience runs out. True grants as many epochs again.
     reprieve: Callable[[], bool] | None = None
+    #: Epochs that may run past the last one, to be dropped. Short ones are cheaper in bulk.
+    overrun: int = 0
 
     _best: float = field(default=math.inf, init=False)
     _strikes: int = field(default=0, init=False)
+
+    def epochs_ahead(self) -> int:
+        if self.tol is None:
+            return super().epochs_ahead()
+        return min(self.patience - self._strikes + self.overrun, super().epochs_ahead())
 
     def restart(self) -> None:
         super().restart()
