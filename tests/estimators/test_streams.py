@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 
 from gdfast import SGDClassifier, SGDRegressor
 from gdfast.losses import Quantile
+from tests import tables
 
 
 @functools.cache
@@ -66,6 +67,23 @@ def test_classification_of_raw_rows(loss, edges, blur):
     assert_near_optimum(SGDClassifier(loss), X, np.digitize(score + blur * noise, edges))
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("table", [tables.heavy_tails, tables.far_out_rows, tables.redundant])
+def test_a_least_squares_stream_stays_at_the_optimum(table, fit_intercept):
+    rng = np.random.default_rng(0)
+    X = table(rng, 5000, 8)
+    y = tables.signal(rng, X) + rng.normal(size=5000)
+    model = feed(SGDRegressor(alpha=0.01, fit_intercept=fit_intercept), X, y)
+    np.testing.assert_allclose(model.predict(X), clone(model).fit(X, y).predict(X), atol=1e-3)
+
+
+def test_the_loss_may_change_in_mid_stream():
+    X, score, _ = raw_table(3000)
+    model = SGDRegressor()
+    for k, loss in enumerate(["huber", "squared_error", "huber"]):
+        assert model.set_params(loss=loss).partial_fit(X[k::3], score[k::3]).score(X, score) > 0.8
+
+
 def test_the_perceptron_learns():
     X, score, _ = raw_table()
     assert feed(SGDClassifier("perceptron", penalty=None), X, score > 0).score(X, score > 0) > 0.98
@@ -100,11 +118,14 @@ def test_l1_gives_exact_zeros():
     assert not model.coef_[3:].any()
 
 
-def test_weights_matter_but_not_their_scale():
+@pytest.mark.parametrize("penalty", ["l2", "l1"], ids=["newton", "steps"])
+def test_weights_matter_but_not_their_scale(penalty):
     rng = np.random.default_rng(0)
     X, heavy = rng.normal(size=(20_000, 2)), rng.random(20_000) < 0.5
     y, weights = X[:, 0] * heavy, np.where(heavy, 3.0, 1.0)
-    small, large = (SGDRegressor().partial_fit(X, y, weights * scale).coef_ for scale in (1, 1e6))
+    small, large = (
+        SGDRegressor(penalty=penalty).partial_fit(X, y, weights * scale).coef_ for scale in (1, 1e6)
+    )
     np.testing.assert_allclose(small, [0.75, 0], atol=0.03)
     np.testing.assert_allclose(large, small, atol=1e-9)
 
@@ -122,9 +143,9 @@ def test_wide_sparse_rows_with_a_raw_column():
 
 def test_wide_dense_rows():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(20_000, 520))
-    y = X @ rng.normal(size=520)
-    X = X * np.logspace(-1, 6, 520) + 1e4
+    X = rng.normal(size=(15_000, 1030))
+    y = X @ rng.normal(size=1030)
+    X = X * np.logspace(-1, 6, 1030) + 1e4
     assert feed(SGDRegressor(), X, y).score(X, y) > 0.99
 
 
@@ -134,10 +155,11 @@ def test_the_state_does_not_grow():
     assert len(pickle.dumps(long)) <= len(pickle.dumps(short)) + 16
 
 
-def test_partial_fit_keeps_what_fit_found():
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_partial_fit_keeps_what_fit_found(loss):
     X, score, noise = raw_table(20_000)
     y = score + 0.3 * noise
-    model = SGDRegressor().fit(X, y)
+    model = SGDRegressor(loss).fit(X, y)
     best = model.score(X, y)
     assert feed(model, X[:500], y[:500]).score(X, y) > best - 0.001
 

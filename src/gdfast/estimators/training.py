@@ -219,7 +219,9 @@ class SGDModel(Sparsifiable, ABC):
         self, rows: Rows, loss: BaseLoss, saved: Progress | None, theta: Array, steps_done: int
     ) -> tuple[Fit, Progress]:
         stream = (
-            online.Stream(**saved) if saved else online.Stream.starting_at(theta, steps_done, loss)
+            online.Stream(**saved)
+            if saved
+            else online.Stream.starting_at(theta, steps_done, rows, loss)
         )
         penalty = self._penalty()
         with np.errstate(all="ignore"):

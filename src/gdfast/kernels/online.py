@@ -12,6 +12,7 @@ from gdfast.kernels.fused import Data
 
 #: The first t iterates have a total weight of t to this power in the average, so early ones fade.
 AVERAGING_POWER = 3
+_BOLDNESS = 3.0  # Averaging removes the noise of long steps, but nothing makes up for short ones.
 _FORGETTING = 4.0
 _OUTLIER = 100.0
 
@@ -39,13 +40,14 @@ def _products(data: Data, row: int, w: Array) -> tuple[float, float]:
 
 @inline
 def _rate(pace: Pace, group: int, t: float, value: float, square: float, weight: float) -> float:
-    """1 / (curvature * sqrt(dimension * t)), for a parabola with the recent loss and slope."""
+    """It falls as 1 / sqrt(t), and the curvature is a parabola's of the recent loss and slope."""
     recent, share = pace.recent[group], min(_FORGETTING / t, 1.0)
     if weight * square > _OUTLIER * recent[1] > 0.0:
         weight = _OUTLIER * recent[1] / square
     recent[0] += share * (weight * value - recent[0])
     recent[1] += share * (weight * square - recent[1])
-    return 2.0 * recent[0] / (recent[1] * math.sqrt(pace.dimension * t)) if recent[1] > 0 else 0.0
+    per_curvature = 2.0 * recent[0] / recent[1] if recent[1] > 0.0 else 0.0
+    return _BOLDNESS * per_curvature / math.sqrt(pace.dimension * t)
 
 
 @inline
