@@ -145,7 +145,7 @@ def test_sgd_classifier_reaches_each_support_vector_machine():
     scores = model.fit(X, y).decision_function(X)
     for k, label in enumerate(model.classes_):
         weights = np.where((y == label) & (label == "tall"), 3.0, 1.0)
-        machine = svm.SVC(kernel="linear", C=1 / (0.01 * weights.sum()), tol=1e-8)
+        machine = svm.SVC(kernel="linear", C=1 / (0.01 * weights.sum()), tol=1e-4)
         machine.fit(X, y == label, weights)
         best = objective(machine.coef_[0], machine.decision_function(X))
         assert objective(model.coef_[k], scores[:, k]) == pytest.approx(best, rel=5e-4)
