@@ -3,12 +3,12 @@
 import math
 
 from gdfast.arrays import Array
-from gdfast.jit.policy import kernel
+from gdfast.jit.policy import inline, kernel
 from gdfast.jit.simd import get, put
 
 
-@kernel
-def coordinate_sweeps(
+@inline
+def sweep_coordinates(
     hessian: Array,
     gradient: Array,
     x: Array,
@@ -38,3 +38,6 @@ def coordinate_sweeps(
         if gain <= enough:
             return True
     return False
+
+
+coordinate_sweeps = kernel(sweep_coordinates)

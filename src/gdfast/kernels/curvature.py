@@ -91,8 +91,8 @@ def _add_tiles(panels: Array, h: Array, count: int, second: Array) -> None:
             _add_to(second, at + 3 * width, d0, d1)
 
 
-@kernel
-def dense_curvature_pass(
+@inline
+def add_dense_rows(
     data: Data,
     rows: Consecutive,
     start: int,
@@ -117,6 +117,9 @@ def dense_curvature_pass(
             _add_columns(panels, h, count, moments.first[pair], second)
             if second.shape[0] > 1:
                 _add_tiles(panels, h, count, second)
+
+
+dense_curvature_pass = kernel(add_dense_rows)
 
 
 class SparseRow(NamedTuple):

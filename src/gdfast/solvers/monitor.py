@@ -43,6 +43,10 @@ class Monitor:
         """How many epochs may run before the next is recorded."""
         return 1 if self.observer else self.max_iter - self.n_iter
 
+    @property
+    def watches_parameters(self) -> bool:
+        return self.observer is not None or self.step_tol is not None
+
     def restart(self) -> None:
         self.n_iter, self._history = 0, []
 

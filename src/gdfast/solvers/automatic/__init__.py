@@ -52,6 +52,8 @@ def _is_kinked(problem: Problem) -> bool:
 
 def _may_be_singular(outcome: Outcome) -> bool:
     """Only all the rows can tell which directions are flat."""
+    if outcome.curvature is None:
+        return False
     metric = outcome.curvature.factored
     return bool(outcome.curvature.plan.sample_rows and metric and not metric.conditioning)
 
@@ -65,10 +67,10 @@ def _admissible(problem: Problem, phi: Array) -> Array:
 
 
 def _polished(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
-    point, metric = outcome.point, outcome.curvature.factored
+    point, curvature = outcome.point, outcome.curvature
     theta = problem.uncentered(point.phi)
-    whole = outcome.curvature.problem is problem and not outcome.curvature.plan.sample_rows
-    if outcome.reason == "tol" and metric and whole:
+    whole = curvature and curvature.problem is problem and not curvature.plan.sample_rows
+    if outcome.reason == "tol" and curvature and whole and (metric := curvature.factored):
         if problem.loss.quadratic and not outcome.exact:
             theta = polish.refined(problem, point.phi, metric)
         if not metric.conditioning and any(factor.null_space.size for factor in metric.factors):

@@ -5,16 +5,13 @@ from dataclasses import dataclass, field
 
 from gdfast.arrays import EPSILON, inner
 from gdfast.backends.base import MomentsRequest
+from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING
 from gdfast.losses import LogLinkLoss
 from gdfast.solvers.automatic.hessians import factored_model
 from gdfast.solvers.automatic.metrics import Diagonal, Factored, RowSpace
 from gdfast.solvers.automatic.models import Model, QuasiNewton, Step
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
 from gdfast.solvers.automatic.problem import Point, Problem
-
-#: Damping adds this share of the typical curvature to every row, so that flat stretches of a loss
-#: give finite steps. Above the harmless level it hides part of the gap.
-FIRST_DAMPING, HARMLESS_DAMPING, LEAST_DAMPING = 1e-3, 1e-6, 1e-16
 
 
 @dataclass

@@ -7,15 +7,10 @@ import numpy as np
 
 from gdfast.arrays import EPSILON, Array
 from gdfast.backends.base import MomentsRequest
+from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING, damping_after
 from gdfast.losses import LogLinkLoss
-from gdfast.solvers.automatic import line_search
-from gdfast.solvers.automatic.curvature import (
-    FIRST_DAMPING,
-    HARMLESS_DAMPING,
-    LEAST_DAMPING,
-    Curvature,
-    build,
-)
+from gdfast.solvers.automatic import line_search, small
+from gdfast.solvers.automatic.curvature import Curvature, build
 from gdfast.solvers.automatic.hessians import factored_model
 from gdfast.solvers.automatic.models import Model, QuasiNewton, Step
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
@@ -31,7 +26,7 @@ class Outcome(NamedTuple):
     point: Point
     reason: StopReason
     gap: float
-    curvature: Curvature
+    curvature: Curvature | None  # None if the compiled solver for small problems did it all.
     #: The last step was known to land on the optimum, with digits to spare.
     exact: bool = False
 
@@ -39,22 +34,25 @@ class Outcome(NamedTuple):
 class Newton:
     """One descent, from `start` or else from a sample's optimum, to a relative gap of `tol`."""
 
+    planner: Planner
     point: Point
     curvature: Curvature
 
     def __init__(self, problem: Problem, tol: float, monitor: Monitor, rough: bool = False) -> None:
         """A `rough` descent only provides another one's start, and spends nothing on certainty."""
         self.problem, self.tol, self.monitor, self.rough = problem, tol, monitor, rough
-        self.planner = Planner(problem)
         self.damping = 0.0 if problem.loss.quadratic else FIRST_DAMPING
         self.failures = 0
 
     def run(self, start: Array | None, plan: Plan | None = None) -> Outcome:
+        start, optimum, reason = small.descend(self.problem, start, self.tol, self.monitor)
+        if optimum is not None:
+            return Outcome(optimum, "tol", 0.0, None, exact=self.problem.loss.quadratic)
+        self.planner = Planner(self.problem)
         plan = plan or self.planner.first()
         if not (start is None and plan.sample_rows and self._start_from_sample(plan)):
             self._start_from(start, plan)
-        first_value = self.point.value
-        reason: StopReason | None = None
+        first_value = self.monitor.history[0] if self.monitor.n_iter else self.point.value
         while True:
             curvature, point = self.curvature, self.point
             step = curvature.model.step(point)
@@ -104,10 +102,10 @@ class Newton:
         """Start from the sample's optimum, with its curvature. False if that is a bad start."""
         assert plan.sample_rows
         problem, quadratic = self.problem, self.problem.loss.quadratic
-        small = problem.but(rows=problem.rows.sample(plan.sample_rows))
+        sampled = problem.but(rows=problem.rows.sample(plan.sample_rows))
         # Its optimum differs from ours by about parameters / rows, so more digits would be wasted.
         tol = 0.05 * problem.n_outputs * problem.rows.n_columns / plan.sample_rows
-        nested = Newton(small, min(tol, 1e-3), Monitor(_WARM_START_STEPS), rough=True)
+        nested = Newton(sampled, min(tol, 1e-3), Monitor(_WARM_START_STEPS), rough=True)
         try:
             rough = nested.run(None, Plan(plan.shape) if quadratic else None)
         except ValueError:
@@ -118,8 +116,9 @@ class Newton:
 
         found, phi = rough.curvature, rough.point.phi
         self.point, self.damping = rough.point, min(nested.damping, HARMLESS_DAMPING)
-        reusable = found.plan == Plan(plan.shape) and found.damping < 1e-4
-        source = found.source if reusable else small.evaluate(phi, self._request(plan.shape))
+        if found is not None and (found.plan != Plan(plan.shape) or found.damping > 1e-4):
+            found = None
+        source = found.source if found else sampled.evaluate(phi, self._request(plan.shape))
         assert source.moments is not None
         # Only all the rows can give the scale of a column that is constant in the sample.
         complete = np.einsum("pii->pi", source.moments.second).all()
@@ -127,10 +126,10 @@ class Newton:
         # Far-out rows that the sample missed can make its optimum worse than no start at all.
         if not self.point.value < (math.inf if quadratic else 10 * abs(rough.point.value)):
             return False
-        if reusable and complete and found.factored and found.factored.conditioning:
+        if found and complete and found.factored and found.factored.conditioning:
             model: Model = QuasiNewton(problem, found.factored)
         else:
-            model = factored_model(small, source, self.point.moments, is_sample=True)
+            model = factored_model(sampled, source, self.point.moments, is_sample=True)
         self.curvature = Curvature(self.planner, plan, model, self.damping, source)
         return True
 
@@ -174,11 +173,11 @@ class Newton:
         return plan if gathered and curvature.age else None
 
     def _advance(self, step: Step) -> bool:
-        """Move along the step. Damping falls when all of it is taken, and rises when little is."""
+        """Move along the step. False if nothing along it is lower."""
         curvature, before, damping = self.curvature, self.point, self.damping
         shape, n_iter, request = curvature.plan.shape, self.monitor.n_iter, None
         if damping:
-            self.damping = max(damping / 100, LEAST_DAMPING)
+            self.damping = damping_after(damping, 1.0)
             due = shape is Shape.DIAGONAL and (n_iter < 3 or n_iter % 4 == 0)
             if due or (curvature.renewed_each_step and shape is not Shape.ROW_SPACE):
                 request = self._request(shape)
@@ -188,8 +187,7 @@ class Newton:
             self.damping = damping
             return False
         self.point, length = found
-        if damping and length < 0.5:
-            self.damping = min(max(damping, 1e-9) * min(1.0 / length, 1e3), 1.0)
+        self.damping = damping_after(damping, length)
         if not curvature.renewed_each_step:
             curvature.model.learn(
                 self.point.phi - before.phi, self.point.gradient - before.gradient
@@ -204,12 +202,12 @@ class Newton:
         if self.curvature.age == 0 and better == self.curvature.plan:
             if not 0 < self.damping < 1:
                 return False
-            self.damping = min(max(self.damping, 1e-9) * 1e3, 1.0)
+            self.damping = damping_after(self.damping, 1e-3)
         self._rebuild(better, None)
         return self.failures <= _MAX_FAILURES
 
     def _record(self, before: Point) -> StopReason | None:
-        watched = self.monitor.observer or self.monitor.step_tol is not None
+        watched = self.monitor.watches_parameters
         ends = [self.problem.uncentered(p.phi) if watched else p.phi for p in (before, self.point)]
         return self.monitor.record(self.point.value, *ends)
 

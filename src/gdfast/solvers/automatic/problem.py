@@ -10,6 +10,7 @@ import numpy as np
 from gdfast.arrays import EPSILON, Array
 from gdfast.backends.base import Moments, MomentsRequest, Rows
 from gdfast.backends.host import HostRows
+from gdfast.kernels.stepping import typical_curvature
 from gdfast.losses import BaseLoss, Multinomial
 from gdfast.penalty import Penalty
 
@@ -29,9 +30,7 @@ class Point(NamedTuple):
 
     @property
     def typical_curvature(self) -> float:
-        """That of a parabola with the same loss and slope."""
-        ratio = self.squared_slope / abs(2.0 * self.loss) if self.loss else 1.0
-        return ratio if 0 < ratio < math.inf else 1.0
+        return typical_curvature(self.loss, self.squared_slope)
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,8 @@ class Problem:
         n_outputs: int,
         minimum_norm: bool = False,
     ) -> "Problem":
-        probe = rows.sample(max(min(_PROBE_ROWS, rows.largest_sample() // 8), 2))
+        count = _PROBE_ROWS if rows.weights.n_rows > 4 * _PROBE_ROWS else rows.weights.n_rows
+        probe = rows.sample(max(min(count, rows.largest_sample() // 8), 2))
         center, magnitude = _survey(probe, sparse=rows.sparse_entries is not None)
         if not (np.isfinite(magnitude).all() and np.isfinite(probe.y).all()):
             rows.check_finite()

@@ -86,7 +86,9 @@ class _Sharpening:
             smooth, self.start, 4 * target**2, Monitor(max_iter), self.plan
         )
         self.start, point = outcome.point.phi, problem.evaluate(outcome.point.phi)
-        if outcome.curvature.problem is smooth:  # A working set's plan suits only its columns.
+        if (
+            outcome.curvature and outcome.curvature.problem is smooth
+        ):  # A working set's plan suits only its columns.
             self.plan = outcome.curvature.plan
 
         dual = outcome.point.value + 0.5 * self.smoothing * outcome.point.squared_slope
