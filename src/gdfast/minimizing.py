@@ -1,5 +1,7 @@
 """`minimize`: the update rules, schedules and stopping rules on any function."""
 
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,7 @@ from gdfast import optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.errors import check_number
+from gdfast.kernels.update import update_once
 from gdfast.loading import inputs
 from gdfast.losses import BaseLoss
 from gdfast.optimizers import Optimizer
@@ -20,6 +23,7 @@ from gdfast.solvers import explicit
 from gdfast.solvers.automatic import DEFAULT_TOL
 
 ValueAndGradient = Callable[[Any], tuple[Any, Any]]
+_BURST, _BURST_SECONDS = 128, 1e-3
 _NUDGE = 1e-4
 _POWER_ITERATIONS = 10
 
@@ -82,37 +86,54 @@ class _FunctionRun(explicit.Run):
     def point(self, theta: Array) -> Array:
         return theta[0, :-1].reshape(self._shape).copy()
 
-    def evaluate(self, theta: Array) -> tuple[float, Array]:
+    def evaluate(self, theta: Array, gradient: Array) -> float:
         value, slopes = self._function(self.point(theta))
-        gradient, slopes = np.zeros(theta.shape), np.asarray(slopes)
+        slopes = np.asarray(slopes)
         if slopes.shape != self._shape and not slopes.size == gradient.size - 1 == 1:
             raise ValueError(f"the gradient has shape {slopes.shape} but x0 has {self._shape}")
         gradient[0, :-1] = slopes.ravel()
-        return float(np.asarray(value).item()), gradient
+        return value if isinstance(value, float) else float(np.asarray(value).item())
 
     def epochs(self, limit: int) -> Epochs:
-        try:
-            value, gradient = self.evaluate(self.descent.theta)
-        except OverflowError:  # Python's own floats raise where NumPy's give infinity.
-            value, gradient = np.inf, np.zeros_like(self.start)
-        self.descent.step(gradient, 1.0)
-        self.descent.epochs_done += 1
-        return Epochs(np.array([value]), self.descent.theta[None].copy())
+        """Steps of a cheap function run in bursts, whose checks then cost little."""
+        descent, theta = self.descent, self.descent.theta
+        rates = descent.rates(min(limit, _BURST), 1)[:, 0].tolist()
+        gradient, values, thetas = np.zeros_like(theta), [], []
+        fixed = descent.update, theta, gradient, descent.state
+        update = update_once.specialised(*fixed, 1, 1.0, 1.0)
+        deadline = time.perf_counter() + _BURST_SECONDS
+        for rate in rates:
+            try:
+                value = self.evaluate(theta, gradient)
+            except OverflowError:  # Python's own floats raise where NumPy's give infinity.
+                value = math.inf
+            descent.steps_done = descent.epochs_done = descent.steps_done + 1
+            update(*fixed, descent.steps_done, rate, 1.0)
+            values.append(value)
+            thetas.append(theta.copy())
+            if not math.isfinite(value) or time.perf_counter() > deadline:
+                break
+        return Epochs(np.array(values), np.array(thetas))
+
+    def gradient(self, theta: Array) -> Array:
+        """NaN where the value is not finite."""
+        gradient = np.zeros_like(theta)
+        return gradient if math.isfinite(self.evaluate(theta, gradient)) else gradient * np.nan
 
     def objective(self, theta: Array) -> float:
-        return self.evaluate(theta)[0]
+        return float(self.evaluate(theta, np.zeros_like(theta)))
 
     def stable_step(self) -> float | None:
         """The reciprocal of the sharpest curvature at the start."""
-        value, origin = self.evaluate(self.start)
-        if not np.isfinite(value + origin.sum()):
+        origin = self.gradient(self.start)
+        if not np.isfinite(origin).all():
             raise ValueError("value_and_grad returns NaN or infinity at x0")
         nudge = _NUDGE * max(float(np.abs(self.start).max()), 1.0)
         direction = np.random.default_rng(0).normal(size=origin.shape)
         direction[0, -1] = 0.0
         for _ in range(_POWER_ITERATIONS):
             moved = self.start + direction * (nudge / np.linalg.norm(direction))
-            direction = (self.evaluate(moved)[1] - origin) / nudge
+            direction = (self.gradient(moved) - origin) / nudge
             if not 0 < np.linalg.norm(direction) < np.inf:
                 return None
         step = 1.0 / float(np.linalg.norm(direction))
@@ -125,5 +146,5 @@ class _FunctionRun(explicit.Run):
         if not self.descent.optimizer.adaptive:
             return schedules.Constant(step)
         # Their rate is a distance: that of a plain step, decaying so that the run can settle.
-        distance = step * float(np.abs(self.evaluate(self.start)[1]).max())
+        distance = step * float(np.abs(self.gradient(self.start)).max())
         return schedules.Cosine(distance or step, max_iter)

@@ -115,7 +115,12 @@ class HostRows(Rows):
             size = len(X) * len(columns) * X.itemsize
         if size > COPY_BYTES:
             return None
-        selected = X[:, columns] if self.matrix.is_sparse else X.take(columns, axis=1)
+        # `take` is the faster, but would first copy all of X into C order.
+        selected = (
+            X[:, columns]
+            if self.matrix.is_sparse or not X.flags.c_contiguous
+            else X.take(columns, 1)
+        )
         return HostRows(HostMatrix(selected, self.matrix.n_threads), self.y, self.sample_weight)
 
     def select_target(self, target: int) -> "HostRows":

@@ -102,15 +102,19 @@ class kernel(Generic[P, R]):
         self._entry_points: dict[Hashable, Callable[..., R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        kinds = tuple(map(_kind, args))
-        if kinds not in self._entry_points:
+        return self.specialised(*args)(*args, **kwargs)
+
+    def specialised(self, *args: Any) -> Callable[..., R]:
+        """The machine code for arguments like these. It checks nothing, so loops call it faster."""
+        kinds = _kinds(args)
+        if (entry_point := self._entry_points.get(kinds)) is None:
             signature = tuple(map(_numba_type, args))
             dispatcher = _compile(
-                _specialised(self._function, repr(signature)),
+                _renamed(self._function, repr(signature)),
                 functools.partial(numba.njit, [signature], nogil=True, no_cfunc_wrapper=True),
             )
-            self._entry_points.setdefault(kinds, dispatcher.get_overload(signature))
-        return self._entry_points[kinds](*args, **kwargs)
+            entry_point = self._entry_points.setdefault(kinds, dispatcher.get_overload(signature))
+        return entry_point
 
 
 def compile_c_function(
@@ -118,7 +122,7 @@ def compile_c_function(
 ) -> Any:
     """Compile `template` for the formula class `owner`, with `names` added to its globals."""
     return _compile(
-        _specialised(template, f"{owner.__module__}.{owner.__qualname__}", **names),
+        _renamed(template, f"{owner.__module__}.{owner.__qualname__}", **names),
         functools.partial(numba.cfunc, signature),
         # The source hash says nothing about a user's class.
         cache=owner.__module__.startswith("gdfast."),
@@ -132,7 +136,7 @@ def _compile(function: FunctionType, decorator: Callable[..., Any], cache: bool 
         return decorator(cache=False, **FLAGS)(function)
 
 
-def _specialised(function: Any, identity: str, **names: Any) -> FunctionType:
+def _renamed(function: Any, identity: str, **names: Any) -> FunctionType:
     """Copy `function` under a name of its own, which gives it its own cache files.
 
     Under a shared name Numba would miss edits to callees in other files, and processes that
@@ -151,13 +155,18 @@ def _source_hash() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-def _kind(value: Any) -> Any:
+def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Tell apart values of different Numba types, much faster than `numba.typeof` does."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim, value.flags.c_contiguous
-    if isinstance(value, tuple):
-        return type(value), *map(_kind, value)
-    return type(value)
+    kinds: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or kind is float:
+            kinds.append(kind)
+        elif isinstance(value, np.ndarray):
+            kinds += value.dtype, value.ndim, value.flags.c_contiguous
+        else:
+            kinds += kind, isinstance(value, tuple) and _kinds(value)
+    return tuple(kinds)
 
 
 def _numba_type(value: Any) -> Any:

@@ -13,9 +13,12 @@ from gdfast.losses import BaseLoss
 
 MAX_CLASSES = 10_000
 MAX_PARAMETERS = 100_000_000
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def is_sparse(X: Any) -> bool:
+    if isinstance(X, np.ndarray):
+        return False
     # Whoever holds a sparse matrix has imported the module, and others need not wait for it.
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and sparse.issparse(X)
@@ -23,6 +26,8 @@ def is_sparse(X: Any) -> bool:
 
 def as_numbers(name: str, values: Any) -> Array:
     """A float32 or float64 array, which is `values` itself where possible."""
+    if type(values) is np.ndarray and values.dtype in _FLOATS:
+        return values
     values = to_host(values)
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(
@@ -36,7 +41,7 @@ def as_numbers(name: str, values: Any) -> Array:
         array = np.asarray(values)
         if array.dtype.kind not in "biufO" or (array.dtype == object and _holds_text(array)):
             raise TypeError(f"it holds {'text' if array.dtype.kind in 'OSUT' else array.dtype}")
-        return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+        return array if array.dtype in _FLOATS else array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
@@ -76,7 +81,7 @@ def _as_csr(X: Any) -> Any:
     except ValueError as error:
         raise ValueError(f"X is a malformed sparse matrix: {error}") from None
     X = X.tocsr()
-    if X.dtype in (np.float32, np.float64):
+    if X.dtype in _FLOATS:
         return X
     return type(X)((X.data.astype(np.float64), X.indices, X.indptr), shape=X.shape)
 

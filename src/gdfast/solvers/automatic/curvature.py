@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gdfast.arrays import EPSILON, inner
 from gdfast.backends.base import MomentsRequest
 from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING
@@ -73,7 +75,8 @@ class Curvature:
             return step.gap
         else:  # Slow progress shows that a sampled or stale model is off.
             doubt = min(max(5 * self.rate, 1.0) ** 3, 100.0)
-        return min(doubt * step.gap, self._convexity_bound(point))
+        # `tol` leaves estimates a tenfold margin to the promised gap, which a proof does not need.
+        return min(doubt * step.gap, max(self._convexity_bound(point) / 8, step.gap))
 
     def lands_exactly(self, point: Point, step: Step) -> bool:
         """Whether the model is the objective itself, with digits to spare."""
@@ -98,12 +101,16 @@ class Curvature:
         return noise + 64 * EPSILON * abs(point.value)
 
     def _convexity_bound(self, point: Point) -> float:
-        """A ridge bounds the gap whatever the data's curvature is."""
-        if not self.problem.penalty.l2:
+        """What a penalty proves about the gap, whatever the data's curvature is."""
+        l1, l2, _ = self.problem.penalty
+        if not (l1 or l2):
             return math.inf
         steepest = self.problem.steepest(point)
         slopes, intercepts = steepest[:, :-1], steepest[:, -1]
-        bound = inner(slopes, slopes) / (2 * self.problem.penalty.l2)
+        bound = inner(slopes, slopes) / (2 * l2) if l2 else math.inf
+        if l1:  # The optimum's L1 norm is at most the objective over l1.
+            distance = np.abs(point.phi[:, :-1]).sum() + abs(point.value) / l1
+            bound = min(bound, float(np.abs(slopes).max() * distance))
         return bound + inner(intercepts, intercepts) / max(self.mean, 1e-300)
 
 

@@ -30,7 +30,9 @@ class Diagonal(Metric):
         self._mean = moments.first[:, :-1] / self._mass * problem.fit_intercept
         variance = moments.second - self._mass * self._mean**2
         variance = np.maximum(variance, 1e-12 * moments.second)
-        if problem.minimum_norm:  # Equal scales keep every step in the span of the rows.
+        # Equal scales keep every step in the span of the rows. Outside it, only the ridge curves.
+        wide = problem.rows.weights.n_rows < problem.rows.n_columns and not problem.penalty.kinked
+        if problem.minimum_norm or (wide and variance.max() < 4 * variance.min()):
             variance = np.broadcast_to(variance.mean(axis=1, keepdims=True), variance.shape)
         variance = variance + problem.penalty.l2
         self._inverse = np.divide(1.0, variance, np.zeros_like(variance), where=variance > 0)

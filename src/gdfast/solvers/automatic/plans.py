@@ -67,11 +67,14 @@ class Planner:
         if not (plans := self._factored_plans()):
             return Plan(Shape.DIAGONAL)
         best = min(plans, key=self._total)
-        affordable = self._total(best) < max(12 * self.pass_cost, 3e7)
+        affordable = self._total(best) < max(12 * self.pass_cost, 4e6)
         if affordable or self.problem.minimum_norm:
             return best
-        check = self.cheapest_check()
-        diagonal = self._diagonal_passes() * self.pass_cost + (self.cost(check) if check else 0)
+        check, penalty = self.cheapest_check(), self.problem.penalty
+        diagonal = self._diagonal_passes() * self.pass_cost
+        # With a penalty, going on for up to as long again proves the gap without a check.
+        proof = diagonal * (0.5 if penalty.l2 else 1.0) if penalty.l1 or penalty.l2 else math.inf
+        diagonal += min(self.cost(check), proof) if check else 0
         return best if self._total(best) <= diagonal else Plan(Shape.DIAGONAL)
 
     def after(self, plan: Plan) -> Plan:
@@ -102,11 +105,8 @@ class Planner:
         plans = self._factored_plans()
         if self._shapes and (few := 2 * self._n + 64) <= self._largest_sample:
             plans.append(Plan(self._shapes[0], few))
-        check = min(plans, key=self.cost, default=None)
-        if check is None or min(self._m, self._n) > _MAX_CHECKED:
-            return None
-        # L1 keeps coefficients from running far along a flat direction, so little can hide there.
-        return None if self.problem.penalty.l1 and self.cost(check) > 50 * self.pass_cost else check
+        too_large = min(self._m, self._n) > _MAX_CHECKED
+        return None if too_large else min(plans, key=self.cost, default=None)
 
     def _fits(self, shape: Shape) -> bool:
         if shape is Shape.COUPLED:
@@ -163,7 +163,7 @@ class Planner:
         """From how unevenly the probe's columns share their variance among directions."""
         X = self.problem.probe.matrix.X
         if self.problem.probe.matrix.is_sparse or len(X) < 64:
-            return 60.0
+            return 40.0
         X = X - self.problem.center
         X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)) + 1e-300
         # For independent rows, the mean squared product is the sum of the squared eigenvalues.

@@ -38,7 +38,9 @@ def _grow(problem: Problem, point: Point, tol: float, monitor: Monitor) -> Outco
         if (part := _restricted(problem, columns)) is None:
             break
         kept = np.append(columns, n)
-        outcome = Newton(part, accuracy, Monitor(monitor.max_iter)).run(point.phi[:, kept])
+        outcome = Newton(part, accuracy, Monitor(monitor.max_iter), accuracy > tol).run(
+            point.phi[:, kept]
+        )
         phi = np.zeros_like(point.phi)
         phi[:, kept] = outcome.point.phi
         before, point = point, problem.evaluate(phi)
