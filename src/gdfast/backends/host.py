@@ -61,19 +61,21 @@ class HostRows(Rows):
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
         self.n_passes += 1
         if request is None:
-            return self.sums_over(Consecutive(self.matrix.n_rows), self.matrix.n_rows, loss, theta)
+            return self.sums_over(None, loss, theta)
         return self._sums_with_moments(loss, theta, request)
 
-    def sums_over(
-        self, rows: Consecutive | Listed, n_rows: int, loss: BaseLoss, theta: Array
-    ) -> Sums:
-        """The fused pass over a selection of rows."""
+    def sums_over(self, rows: Array | None, loss: BaseLoss, theta: Array) -> Sums:
+        """The fused pass over the listed rows, or over all."""
         slopes, padded_theta = compile_slopes(loss), pad_columns(theta)
-        length = self.matrix.block_length(len(theta))
+        n_rows = self.matrix.n_rows if rows is None else len(rows)
+        length = self.matrix.block_length(len(theta), in_quarters=rows is None)
 
         def task(start: int, stop: int, totals: Array, gradient: Array) -> None:
             block = new_block(len(theta), length)
-            fused_pass(self.data, rows, start, stop, slopes, padded_theta, block, gradient, totals)
+            for run in (
+                self.matrix.runs(start, stop) if rows is None else [(Listed(rows), start, stop)]
+            ):
+                fused_pass(self.data, *run, slopes, padded_theta, block, gradient, totals)
 
         cycles = self.matrix.row_cycles(len(theta))
         totals, gradient = self._add_up(task, n_rows, cycles, [(2,), padded_theta.shape])

@@ -131,7 +131,7 @@ class EpochRunner:
             source = self.rows
             if isinstance(self.matrix.layout, ColumnMajor):
                 source, batch = source.take(np.sort(batch)), np.arange(len(batch))
-            sums = source.sums_over(Listed(batch), len(batch), descent.loss, descent.theta)
+            sums = source.sums_over(batch, descent.loss, descent.theta)
             objective += sums.loss / self.mean_weight
             objective += len(batch) * descent.penalty.value(descent.theta)
             descent.step(sums.gradient, len(batch) * self.mean_weight)

@@ -1,5 +1,6 @@
 """A NumPy array or SciPy matrix, laid out for the kernels without a copy where possible."""
 
+import math
 import operator
 from typing import Any
 
@@ -12,12 +13,13 @@ from gdfast.jit.simd import padded
 from gdfast.kernels.dense import ColumnMajor, RowMajor
 from gdfast.kernels.fused import Matrix, score_pass
 from gdfast.kernels.gather import gather_rows
-from gdfast.kernels.selection import Consecutive
+from gdfast.kernels.selection import Consecutive, Quarters, Selection
 from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, Csr, inspect_rows
 
 _BLOCK_BYTES = 48 << 10  # Two blocks, one in use and one on its way, fit any L2 cache.
+_QUARTERS_BLOCK_BYTES = 5 << 10  # Short blocks keep all four streams moving.
 _THREADED_CYCLES = 4e5  # Less work than this is done before a second thread has woken.
-_PART_CYCLES = 2e6
+_LONGEST_PART_CYCLES = 1e8  # Ctrl-C is noticed between parts.
 
 
 class HostMatrix:
@@ -32,13 +34,23 @@ class HostMatrix:
         self.X, self.layout = self._sparse_layout(X) if self.is_sparse else _dense_layout(X)
         self.row_entries = self.X.nnz / max(self.n_rows, 1) if self.is_sparse else self.n_columns
 
-    def block_length(self, n_outputs: int = 1) -> int:
+    def block_length(self, n_outputs: int = 1, in_quarters: bool = False) -> int:
         """How many rows a pass takes at a time."""
         if isinstance(self.layout, ColumnMajor):
             length = 64 if self.n_columns < 20 and self.X.itemsize == 8 else 512
         else:
-            length = int(_BLOCK_BYTES // max(self.row_entries * self.X.dtype.itemsize, 1))
+            short = in_quarters and n_outputs == 1 and not self.is_sparse
+            block_bytes = _QUARTERS_BLOCK_BYTES if short else _BLOCK_BYTES
+            length = int(block_bytes // max(self.row_entries * self.X.dtype.itemsize, 1))
         return padded(min(max(length, 4), 1024, max(4096 // n_outputs, 16), max(self.n_rows, 1)))
+
+    def runs(self, start: int, stop: int) -> list[tuple[Selection, int, int]]:
+        """The fastest way through a run of rows, as selections with their ranges of positions."""
+        if not isinstance(self.layout, RowMajor):
+            return [(Consecutive(self.n_rows), start, stop)]
+        quarter, rest = divmod(stop - start, 4)
+        whole: list[tuple[Selection, int, int]] = [(Quarters(start, quarter), 0, 4 * quarter)]
+        return [*whole, (Quarters(stop - rest, 1), 0, rest)] if rest else whole
 
     def row_cycles(self, n_outputs: int = 1) -> float:
         """Roughly what a pass spends on one row."""
@@ -46,19 +58,25 @@ class HostMatrix:
 
     def n_parts(self, cycles: float, cycles_per_part: float = 0.0) -> int:
         """How to split work. It depends on the data alone, never on the threads."""
-        smallest = max(_THREADED_CYCLES / 2, 4 * cycles_per_part)
-        usual = max(_PART_CYCLES, 40 * cycles_per_part)
-        if cycles < 2 * smallest:
+        if cycles < max(_THREADED_CYCLES, 8 * cycles_per_part):
             return 1
-        return max(2 * int(cycles / usual / 2), 2)
+        # More parts suit more cores, but each costs a call from Python and sums of its own.
+        count = min(math.sqrt(cycles / _THREADED_CYCLES), cycles / (40 * cycles_per_part + 1))
+        return 2 * max(
+            int(count / 2), math.ceil(cycles / (2 * _LONGEST_PART_CYCLES + 80 * cycles_per_part))
+        )
 
     def scores(self, theta: Array, dtype: Any = np.float64) -> Array:
         """scores[row, output]. Raises a ValueError if X is not finite."""
         out = np.empty((self.n_rows, len(theta)), dtype)
-        theta, rows, length = pad_columns(theta), Consecutive(self.n_rows), self.block_length()
+        theta, length = pad_columns(theta), self.block_length(len(theta), in_quarters=True)
 
         def task(start: int, stop: int) -> bool:
-            return score_pass(self.layout, rows, start, stop, theta, np.zeros(length), out)
+            scratch = np.zeros(length)
+            finite = [
+                score_pass(self.layout, *run, theta, scratch, out) for run in self.runs(start, stop)
+            ]
+            return all(finite)
 
         n_parts = self.n_parts(self.n_rows * self.row_cycles(len(theta)))
         if not fold(task, self.n_rows, n_parts, self.n_threads, operator.and_):

@@ -4,8 +4,8 @@ Two loops over four lines of memory at a time serve both orders: what is a dot p
 stored side by side is a weighted sum for columns stored side by side, and the reverse.
 
 A pass reads each block of rows twice, the second time from cache. To keep memory busy throughout,
-each of the two readings prefetches half of the next block, as two streams a quarter of a block
-apart: streams within one page of memory get in each other's way.
+each of the two readings prefetches half of the next block, as two distant streams: streams
+within one page of memory get in each other's way.
 """
 
 from typing import Any, NamedTuple
@@ -25,10 +25,8 @@ from gdfast.jit.simd import (
     sum_lanes,
     sum_lanes_of_each,
 )
-from gdfast.kernels.selection import Selection
+from gdfast.kernels.selection import Four, Selection, Two
 
-Four = tuple[int, int, int, int]
-Two = tuple[int, int]
 Vector = Any
 
 
@@ -92,23 +90,12 @@ class RowMajor(NamedTuple):
     stride: int
     n_columns: int
 
-    def four_rows(self, rows: Selection, position: int) -> Four:
-        return (
-            rows.row(position) * self.stride,
-            rows.row(position + 1) * self.stride,
-            rows.row(position + 2) * self.stride,
-            rows.row(position + 3) * self.stride,
-        )
-
-    def two_upcoming(self, rows: Selection, position: int, gap: int) -> Two:
-        return rows.upcoming(position) * self.stride, rows.upcoming(position + gap) * self.stride
-
     def score(self, rows: Selection, first: int, count: int, w: Array, scores: Array) -> None:
         intercept, quarter = get(w, self.n_columns), scores.size >> 2
         i = 0
         while i + 4 <= count:
-            lines = self.four_rows(rows, first + i)
-            later = self.two_upcoming(rows, first + 4 * quarter + (i >> 2), quarter)
+            lines = rows.four_starts(first + i, self.stride)
+            later = rows.two_upcoming(first, i >> 2, quarter, 0, self.stride)
             dots = _dot_four(self.values, lines, later, self.n_columns, w)
             store(scores, i, dots + splat(intercept))
             i += 4
@@ -123,8 +110,8 @@ class RowMajor(NamedTuple):
         quarter = slopes.size >> 2
         i = 0
         while i + 4 <= count:
-            lines = self.four_rows(rows, first + i)
-            later = self.two_upcoming(rows, first + 6 * quarter + (i >> 2), quarter)
+            lines = rows.four_starts(first + i, self.stride)
+            later = rows.two_upcoming(first, i >> 2, quarter, 2, self.stride)
             _add_four(self.values, lines, later, self.n_columns, _four_values(slopes, i), gradient)
             i += 4
         while i < count:

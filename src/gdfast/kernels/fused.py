@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, kernel
-from gdfast.jit.simd import LANES, get, load, prefetch, put, splat, store, sum_lanes, weigh
+from gdfast.jit.simd import LANES, get, load, put, splat, store, sum_lanes, weigh
 from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
 from gdfast.kernels.dense import ColumnMajor, RowMajor
 from gdfast.kernels.selection import Selection
@@ -31,23 +31,14 @@ class Data(NamedTuple):
 @inline
 def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
     n_targets = data.y.shape[1]
-    i = 0
-    while i < count:
-        upcoming = rows.upcoming(first + block.shape[2] + i)
-        prefetch(data.y, upcoming * n_targets)
-        if data.weights.size:
-            prefetch(data.weights, upcoming)
-        i += rows.run_length()
-    if n_targets == 1:  # A stride known to be 1 vectorises.
-        for i in range(count):
-            block[TARGET, 0, i] = get(data.y, rows.row(first + i))
+    if n_targets == 1:
+        rows.fetch(data.y, first, count, block.shape[2], block[TARGET, 0])
     else:
         for i in range(count):
             for c in range(n_targets):
                 block[TARGET, c, i] = get(data.y, rows.row(first + i) * n_targets + c)
     if data.weights.size:
-        for i in range(count):
-            block[WEIGHT, 0, i] = get(data.weights, rows.row(first + i))
+        rows.fetch(data.weights, first, count, block.shape[2], block[WEIGHT, 0])
     else:
         for i in range(count):
             block[WEIGHT, 0, i] = 1.0
@@ -121,6 +112,6 @@ def score_pass(
         for c in range(n_outputs):
             X.score(rows, first, count, theta[c], scores)
             for i in range(count):
-                put(out, (first + i) * n_outputs + c, get(scores, i))
+                put(out, rows.row(first + i) * n_outputs + c, get(scores, i))
                 finite &= math.isfinite(get(scores, i))
     return finite

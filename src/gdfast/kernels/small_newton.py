@@ -199,7 +199,7 @@ def newton_steps(
         for n_trials in range(1, stepping.MAX_TRIALS // 2):
             for i in range(v.shape[1]):
                 theta[i // (n + 1), i % (n + 1)] = v[START, i] + length * v[DIRECTION, i]
-            next_damping = stepping.damping_after(damping * (1e-4 if close else 1.0), length)
+            next_damping = stepping.damping_after(damping * (1e-6 if close else 1.0), length)
             value = _evaluate(goal, scratch, theta, next_damping * typical)
             trial = (length, value, _slope(goal, v, length))
             noise = 1e-14 * abs(start[1])

@@ -1,11 +1,13 @@
 """The descent loop for a smooth loss: step with the curvature at hand, and buy better when slow."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array
+from gdfast.backends import blas
 from gdfast.backends.base import MomentsRequest
 from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING, damping_after
 from gdfast.losses import LogLinkLoss
@@ -49,7 +51,15 @@ class Newton:
         if optimum is not None:
             return Outcome(optimum, "tol", 0.0, None, exact=self.problem.loss.quadratic)
         self.planner = Planner(self.problem)
-        plan = plan or self.planner.first()
+        side = (self.problem.rows.n_columns + 1) * (
+            self.problem.n_outputs if self.problem.coupled else 1
+        )
+        # Smaller factors wake no threads, and larger ones repay them.
+        with blas.one_thread() if 32 < side < 2000 else contextlib.nullcontext():
+            return self._descend(start, plan or self.planner.first(), reason)
+
+    def _descend(self, start: Array | None, plan: Plan, reason: StopReason | None) -> Outcome:
+        """With a `reason` to stop already, this only measures the gap."""
         if not (start is None and plan.sample_rows and self._start_from_sample(plan)):
             self._start_from(start, plan)
         first_value = self.monitor.history[0] if self.monitor.n_iter else self.point.value
@@ -103,9 +113,9 @@ class Newton:
         assert plan.sample_rows
         problem, quadratic = self.problem, self.problem.loss.quadratic
         sampled = problem.but(rows=problem.rows.sample(plan.sample_rows))
-        # Its optimum differs from ours by about parameters / rows, so more digits would be wasted.
-        tol = 0.05 * problem.n_outputs * problem.rows.n_columns / plan.sample_rows
-        nested = Newton(sampled, min(tol, 1e-3), Monitor(_WARM_START_STEPS), rough=True)
+        # Its optimum is about parameters / rows from ours, so going closer only overfits.
+        tol = 0.5 * problem.n_outputs * problem.rows.n_columns / plan.sample_rows
+        nested = Newton(sampled, tol, Monitor(_WARM_START_STEPS), rough=True)
         try:
             rough = nested.run(None, Plan(plan.shape) if quadratic else None)
         except ValueError:
@@ -178,8 +188,12 @@ class Newton:
         shape, n_iter, request = curvature.plan.shape, self.monitor.n_iter, None
         if damping:
             self.damping = damping_after(damping, 1.0)
-            due = shape is Shape.DIAGONAL and (n_iter < 3 or n_iter % 4 == 0)
-            if due or (curvature.renewed_each_step and shape is not Shape.ROW_SPACE):
+            # The diagonal of sparse columns, which few rows decide, moves far more.
+            sparse = self.problem.rows.sparse_entries is not None
+            due = (n_iter < 3 or n_iter % 4 == 0) if sparse else n_iter % 16 == 15
+            if (due and shape is Shape.DIAGONAL) or (
+                curvature.renewed_each_step and shape is not Shape.ROW_SPACE
+            ):
                 request = self._request(shape)
         noise = curvature.noise(before)
         found = line_search.search(self.problem, before, step.direction, noise, request)

@@ -55,7 +55,7 @@ class Planner:
         if plan.shape is Shape.DIAGONAL:
             return pairs * (m * self._entries * (4.0 if self._sparse else 0.7) + 30 * n)
         if plan.shape is Shape.ROW_SPACE:
-            return pairs * (m * n * (0.08 * m + 20) + m**3 / 15)
+            return pairs * (m * n * (0.08 * m + 50) + m**3 / 15)
         per_pair = (1.5 if self._sparse else 0.085) * self._entries**2 + 1.5 * self._entries + 8
         side, count = (self._k * (n + 1), 1) if plan.shape is Shape.COUPLED else (n + 1, pairs)
         copy = m * (4 * self._entries + self._row + 100) if plan.sample_rows else 0
@@ -166,9 +166,9 @@ class Planner:
             return 40.0
         X = X - self.problem.center
         X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)) + 1e-300
-        # For independent rows, the mean squared product is the sum of the squared eigenvalues.
+        # For independent rows, the variance of a product is the sum of the squared eigenvalues.
         products = np.concatenate([np.einsum("ij,ij->i", X[lag:], X[:-lag]) for lag in range(1, 7)])
-        variance = max(float(np.mean(products**2)) / self._n - 1.0, 0.0)
+        variance = max(float(np.var(products)) / self._n - 1.0, 0.0)
         aspect = min(self._n / self._m, self._m / self._n)
         rate = min(max(variance / (1.0 + variance), aspect, 0.02), 0.999)
         if not self.problem.loss.quadratic:

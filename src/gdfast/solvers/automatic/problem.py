@@ -14,7 +14,7 @@ from gdfast.kernels.stepping import typical_curvature
 from gdfast.losses import BaseLoss, Multinomial
 from gdfast.penalty import Penalty
 
-_PROBE_ROWS = 256
+_PROBE_ROWS, _PROBE_ENTRIES = 256, 200_000
 
 
 class Point(NamedTuple):
@@ -57,7 +57,10 @@ class Problem:
         n_outputs: int,
         minimum_norm: bool = False,
     ) -> "Problem":
-        count = _PROBE_ROWS if rows.weights.n_rows > 4 * _PROBE_ROWS else rows.weights.n_rows
+        entries = (rows.sparse_entries or rows.n_columns) + 1
+        count = int(min(max(_PROBE_ENTRIES / entries, _PROBE_ROWS / 4), _PROBE_ROWS))
+        if rows.weights.n_rows * entries < _PROBE_ENTRIES / 10:  # Cheaper than choosing some.
+            count = rows.weights.n_rows
         probe = rows.sample(max(min(count, rows.largest_sample() // 8), 2))
         center, magnitude = _survey(probe, sparse=rows.sparse_entries is not None)
         if not (np.isfinite(magnitude).all() and np.isfinite(probe.y).all()):

@@ -22,7 +22,8 @@ from gdfast.solvers.monitor import Monitor, StopReason
 _MAX_PARAMETERS = 100
 _MAX_STEPS = 200
 #: For one pass with its curvature. Least squares needs only one, which Python can afford sooner.
-_MAX_CYCLES, _MAX_QUADRATIC_CYCLES = 1.5e6, 3e5
+_MAX_CYCLES, _MAX_QUADRATIC_CYCLES = 1.5e6, 1e5
+_SAMPLED_ROWS = 8000
 _BLOCK = 128
 
 
@@ -41,7 +42,7 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     phi = problem.constant_model() if start is None else start
     theta, n = pad_columns(phi), rows.n_columns
     goal, scratch = _objective(problem, rows), _scratch(problem, theta)
-    n_steps = min(monitor.max_iter - monitor.n_iter, 2 if loss.quadratic else _MAX_STEPS)
+    n_steps = 2 if loss.quadratic else min(monitor.max_iter - monitor.n_iter, _MAX_STEPS)
     values, thetas = np.empty(n_steps), np.empty((n_steps, *theta.shape))
 
     # Leave it to the general solver to say that classes are separable, and to find the last
@@ -57,15 +58,14 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     if count == 0:
         return Progress(start)
 
-    phis = thetas[:count, :, : n + 1]
-    recorded, reason = _replay(problem, monitor, phi, values[:count], phis)
+    epochs = slice(count - 1 if loss.quadratic else 0, count)  # Its second step only refines.
+    values, phis = values[epochs], thetas[epochs, :, : n + 1]
+    recorded, reason = _replay(problem, monitor, phi, values, phis)
     phi = phis[recorded - 1].copy()
-    if converged and recorded == count and reason in (None, "max_iter"):
+    if converged and recorded == len(values) and reason in (None, "max_iter"):
         mean_loss, squared_slope = scratch.totals[[LOSS, SQUARED_SLOPE]] * goal.per_weight
         gradient = scratch.vectors[small_newton.SLOPES].reshape(k, n + 1)
-        return Progress(
-            phi, Point(phi, float(values[count - 1]), mean_loss, squared_slope, gradient)
-        )
+        return Progress(phi, Point(phi, float(values[-1]), mean_loss, squared_slope, gradient))
     return Progress(phi, None, reason)
 
 
@@ -75,6 +75,8 @@ def _is_small(problem: Problem, rows: HostRows) -> bool:
         return False
     pairs = k * (k + 1) // 2 if problem.coupled else k
     cycles = rows.matrix.n_rows * pairs * (0.085 * n * n + 1.5 * n + 20)
+    if rows.matrix.n_rows > _SAMPLED_ROWS:
+        cycles *= 3  # A sample would save most of these passes.
     return cycles < (_MAX_QUADRATIC_CYCLES if problem.loss.quadratic else _MAX_CYCLES)
 
 

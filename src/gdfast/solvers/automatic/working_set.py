@@ -4,7 +4,7 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.solvers.automatic.newton import Newton, Outcome
-from gdfast.solvers.automatic.plans import Plan, Planner
+from gdfast.solvers.automatic.plans import Plan, Planner, Shape
 from gdfast.solvers.automatic.problem import Point, Problem
 from gdfast.solvers.monitor import Monitor
 
@@ -31,6 +31,10 @@ def _grow(problem: Problem, point: Point, tol: float, monitor: Monitor) -> Outco
     n, accuracy, size = problem.rows.n_columns, max(tol, 1e-4), _FIRST_SIZE
     size = max(size, 2 * int(point.phi[:, :-1].any(axis=0).sum()))
     tall = problem.rows.sparse_entries is None and problem.rows.weights.n_rows > 10 * n
+    # Among uncorrelated columns, about all those that pull at the start end up in the model.
+    crowded = tall and np.count_nonzero(_pull(problem, point) > problem.penalty.l1) > n // 8
+    if crowded and Planner(problem).first().shape is Shape.DIAGONAL:
+        return point
     while size <= n // (4 if tall else 2):
         active = point.phi[:, :-1].any(axis=0)
         closeness = np.where(active, np.inf, _pull(problem, point))
