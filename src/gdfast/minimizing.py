@@ -23,7 +23,7 @@ from gdfast.solvers import explicit
 from gdfast.solvers.automatic import DEFAULT_TOL
 
 ValueAndGradient = Callable[[Any], tuple[Any, Any]]
-_BURST, _BURST_SECONDS = 128, 1e-3
+_BURST_ENTRIES, _BURST_SECONDS = 1 << 16, 1e-3
 _NUDGE = 1e-4
 _POWER_ITERATIONS = 10
 
@@ -82,6 +82,7 @@ class _FunctionRun(explicit.Run):
     ) -> None:
         super().__init__(descent)
         self._function, self._shape = function, shape
+        self._gradient = np.zeros_like(descent.theta)
 
     def point(self, theta: Array) -> Array:
         return theta[0, :-1].reshape(self._shape).copy()
@@ -97,8 +98,9 @@ class _FunctionRun(explicit.Run):
     def epochs(self, limit: int) -> Epochs:
         """Steps of a cheap function run in bursts, whose checks then cost little."""
         descent, theta = self.descent, self.descent.theta
-        rates = descent.rates(min(limit, _BURST), 1)[:, 0].tolist()
-        gradient, values, thetas = np.zeros_like(theta), [], []
+        rates = descent.rates(min(limit, max(_BURST_ENTRIES // theta.size, 1)), 1)[:, 0].tolist()
+        gradient, thetas = self._gradient, np.empty((len(rates), *theta.shape))
+        values: list[float] = []
         fixed = descent.update, theta, gradient, descent.state
         update = update_once.specialised(*fixed, 1, 1.0, 1.0)
         deadline = time.perf_counter() + _BURST_SECONDS
@@ -109,11 +111,11 @@ class _FunctionRun(explicit.Run):
                 value = math.inf
             descent.steps_done = descent.epochs_done = descent.steps_done + 1
             update(*fixed, descent.steps_done, rate, 1.0)
+            thetas[len(values)] = theta
             values.append(value)
-            thetas.append(theta.copy())
             if not math.isfinite(value) or time.perf_counter() > deadline:
                 break
-        return Epochs(np.array(values), np.array(thetas))
+        return Epochs(np.array(values), thetas[: len(values)])
 
     def gradient(self, theta: Array) -> Array:
         """NaN where the value is not finite."""

@@ -22,6 +22,16 @@ def _usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def _allowed_threads() -> int:
+    """joblib and Dask tell their workers' share of the cores through the environment."""
+    limits = (os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
+    return max(min([_usable_cores(), *(int(n) for n in limits if n.isdigit())]), 1)
+
+
+# Read once, as OpenMP does: starting a Dask cluster leaves its workers' limit set in the parent.
+_DEFAULT_THREADS = _allowed_threads()
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(_usable_cores() - 1, 1), thread_name_prefix="gdfast")
@@ -34,9 +44,7 @@ if hasattr(os, "register_at_fork"):  # A child inherits the pool but none of its
 def thread_count(n_jobs: Any) -> int:
     """The threads that `n_jobs` stands for. Negative values count back from all, as in joblib."""
     if n_jobs is None:
-        # joblib and Dask tell their workers' share of the cores through these.
-        limits = (os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"))
-        return max(min([_usable_cores(), *(int(n) for n in limits if n.isdigit())]), 1)
+        return _DEFAULT_THREADS
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}")
     count = int(n_jobs)

@@ -76,7 +76,7 @@ class Curvature:
         else:  # Slow progress shows that a sampled or stale model is off.
             doubt = min(max(5 * self.rate, 1.0) ** 3, 100.0)
         # `tol` leaves estimates a tenfold margin to the promised gap, which a proof does not need.
-        return min(doubt * step.gap, max(self._convexity_bound(point) / 8, step.gap))
+        return min(doubt * step.gap, max(self.proven_gap(point) / 8, step.gap))
 
     def lands_exactly(self, point: Point, step: Step) -> bool:
         """Whether the model is the objective itself, with digits to spare."""
@@ -100,7 +100,7 @@ class Curvature:
             noise += 4 * self.mean * (rounding + EPSILON)
         return noise + 64 * EPSILON * abs(point.value)
 
-    def _convexity_bound(self, point: Point) -> float:
+    def proven_gap(self, point: Point) -> float:
         """What a penalty proves about the gap, whatever the data's curvature is."""
         l1, l2, _ = self.problem.penalty
         if not (l1 or l2):

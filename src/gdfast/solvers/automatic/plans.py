@@ -56,7 +56,9 @@ class Planner:
             return pairs * (m * self._entries * (4.0 if self._sparse else 0.7) + 30 * n)
         if plan.shape is Shape.ROW_SPACE:
             return pairs * (m * n * (0.08 * m + 50) + m**3 / 15)
-        per_pair = (1.5 if self._sparse else 0.085) * self._entries**2 + 1.5 * self._entries + 8
+        # Sparse products land all over a matrix, which outgrows the cache at a few hundred columns.
+        per_product = min(1.5 + n / 400, 5.0) if self._sparse else 0.085
+        per_pair = per_product * self._entries**2 + 1.5 * self._entries + 8
         side, count = (self._k * (n + 1), 1) if plan.shape is Shape.COUPLED else (n + 1, pairs)
         copy = m * (4 * self._entries + self._row + 100) if plan.sample_rows else 0
         factors = count * (6 if self.problem.penalty.kinked else 1)
@@ -163,7 +165,7 @@ class Planner:
         """From how unevenly the probe's columns share their variance among directions."""
         X = self.problem.probe.matrix.X
         if self.problem.probe.matrix.is_sparse or len(X) < 64:
-            return 40.0
+            return 20.0
         X = X - self.problem.center
         X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)) + 1e-300
         # For independent rows, the variance of a product is the sum of the squared eigenvalues.

@@ -37,8 +37,9 @@ class Progress(NamedTuple):
 
 def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Progress:
     rows, loss, k = problem.rows, problem.loss, problem.n_outputs
-    if not (isinstance(rows, HostRows) and _is_small(problem, rows)):
+    if not suits(problem):
         return Progress(start)
+    assert isinstance(rows, HostRows)
     phi = problem.constant_model() if start is None else start
     theta, n = pad_columns(phi), rows.n_columns
     goal, scratch = _objective(problem, rows), _scratch(problem, theta)
@@ -69,9 +70,9 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     return Progress(phi, None, reason)
 
 
-def _is_small(problem: Problem, rows: HostRows) -> bool:
-    n, k = rows.n_columns, problem.n_outputs
-    if rows.matrix.is_sparse or k * (n + 1) > _MAX_PARAMETERS:
+def suits(problem: Problem) -> bool:
+    rows, n, k = problem.rows, problem.rows.n_columns, problem.n_outputs
+    if not isinstance(rows, HostRows) or rows.matrix.is_sparse or k * (n + 1) > _MAX_PARAMETERS:
         return False
     pairs = k * (k + 1) // 2 if problem.coupled else k
     cycles = rows.matrix.n_rows * pairs * (0.085 * n * n + 1.5 * n + 20)

@@ -12,7 +12,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.host import HostRows
 from gdfast.losses import KinkedLoss
-from gdfast.solvers.automatic import working_set
+from gdfast.solvers.automatic import small, working_set
 from gdfast.solvers.automatic.newton import Outcome
 from gdfast.solvers.automatic.plans import Plan
 from gdfast.solvers.automatic.problem import Problem
@@ -77,26 +77,31 @@ class _Sharpening:
         self.plan: Plan | None = None
         self.outcome: Outcome | None = None
         self.finished = False
+        self.tight = small.suits(problem)  # There, more digits cost next to nothing.
 
     def advance(self, max_iter: int) -> None:
         problem, target = self.problem, self.target
         assert isinstance(problem.loss, KinkedLoss)
         smooth = problem.but(loss=dataclasses.replace(problem.loss, smoothing=self.smoothing))
-        outcome = working_set.descend(
-            smooth, self.start, 4 * target**2, Monitor(max_iter), self.plan
-        )
+        # The dual value errs by the root of the smooth problem's gap, so the last solve is tight.
+        tol = 4 * target**2 if self.tight else target / 4
+        outcome = working_set.descend(smooth, self.start, tol, Monitor(max_iter), self.plan)
         self.start, point = outcome.point.phi, problem.evaluate(outcome.point.phi)
-        if (
-            outcome.curvature and outcome.curvature.problem is smooth
-        ):  # A working set's plan suits only its columns.
-            self.plan = outcome.curvature.plan
+        curvature = outcome.curvature
+        whole = curvature is not None and curvature.problem is smooth
+        if curvature and whole:  # A working set's plan suits only its columns.
+            self.plan = curvature.plan
 
         dual = outcome.point.value + 0.5 * self.smoothing * outcome.point.squared_slope
         gap = min(point.value - dual + outcome.gap, point.value)
         rounding = 16 * problem.score_rounding(self.start)
+        allowed = target * point.value + rounding
         reason = "tol" if point.value <= rounding else outcome.reason
         self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
-        self.finished = reason != "tol" or gap <= target * point.value + rounding
-        if not self.finished:
+        proven = curvature and whole and gap + curvature.proven_gap(outcome.point) <= allowed
+        self.finished = reason != "tol" or bool(gap <= allowed and (self.tight or proven))
+        if gap <= allowed:
+            self.tight = True
+        else:
             # The gap shrinks with the square of the smoothing while many rows sit on the kinks.
             self.smoothing *= min(max(0.7 * math.sqrt(target * point.value / gap), 0.1), 0.5)
