@@ -76,6 +76,40 @@ def test_balanced_classes_without_row_weights(table, lazy):
     np.testing.assert_allclose(model.fit(X, y).coef_, expected.coef_, atol=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["another index", "array", "in memory"])
+def test_class_weights_meet_row_weights_by_position(table, kind):
+    model, (X, y, _) = gdfast.LogisticRegression(class_weight="balanced"), as_frames(table, "label")
+    weights = {
+        "another index": dd.from_pandas(table.weight.set_axis(table.index + 1), npartitions=2),
+        "array": da.from_array(table.weight.to_numpy(), 500),
+        "in memory": table.weight,
+    }[kind]
+    expected = clone(model).fit(table[FEATURES], table.label, table.weight)
+    np.testing.assert_allclose(model.fit(X, y, weights).coef_, expected.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["ridge, two targets", "logistic"])
+def test_score_keeps_rows_paired_when_their_order_is_not_repeatable(table, name):
+    model, target = MODELS[name]
+    frame = dd.from_pandas(table, npartitions=3).map_partitions(lambda rows: rows.sample(frac=1))
+    frame = frame.shuffle("sign", npartitions=4)  # Some partitions are left empty.
+    model = clone(model).fit(table[FEATURES], table[target])
+    expected = model.score(table[FEATURES], table[target], table.weight)
+    assert model.score(frame[FEATURES], frame[target], frame.weight) == pytest.approx(expected)
+
+
+def test_arrays_that_are_shuffled_apart_are_refused(table):
+    frame, model = dd.from_pandas(table, npartitions=3).shuffle("weight"), gdfast.Ridge()
+    expected = model.fit(table[FEATURES], table.y).score(table[FEATURES], table.y)
+    with pytest.raises(ValueError, match="X and y cannot be paired"):
+        model.fit(frame[FEATURES].values, frame.y.values)
+    with pytest.raises(ValueError, match="X and y cannot be paired"):
+        model.score(frame[FEATURES], frame.y.compute())
+    both, held = frame[[*FEATURES, "y"]].values, frame.persist()
+    for X, y in [(both[:, :-1], both[:, -1]), (held[FEATURES].values, held.y.values)]:
+        assert model.fit(X, y, sample_weight=1.0).score(X, y) == pytest.approx(expected)
+
+
 def test_columns_in_another_order_are_refused(table):
     X, y, _ = as_frames(table, "y")
     with pytest.raises(ValueError, match="same order"):

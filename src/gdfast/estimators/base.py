@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -125,6 +126,20 @@ class LinearModel(Storable, BaseEstimator):
                 return scores.astype(dtype, copy=False)
         return loading.scores(table.X, self._theta(), dtype)
 
+    def _predictions(self, scores: Any) -> Any:
+        raise NotImplementedError
+
+    def _judged(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        """Lazy X and y are computed together, since the order of their rows may not repeat."""
+        if loading.is_lazy(X):
+            from gdfast.loading import dask
+
+            theta, table = self._theta(), tables.read_like_training(self, X)
+            scores, y, weights = dask.paired_scores(table.X, theta, y, sample_weight)
+            return metric(y, self._predictions(scores), sample_weight=weights)
+        y, weights = map(loading.to_host, loading.computed(y, sample_weight))
+        return metric(y, self.predict(X), sample_weight=weights)
+
 
 class Sparsifiable(LinearModel):
     def sparsify(self) -> Self:
@@ -147,16 +162,17 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return tags
 
     def predict(self, X: Any) -> Any:
-        """X @ coef_.T + intercept_"""
-        scores = self._scores(X)
+        """The predicted mean: X @ coef_.T + intercept_, or its exponential under a log link."""
+        return self._predictions(self._scores(X))
+
+    def _predictions(self, scores: Any) -> Any:
         return scores[:, 0] if np.ndim(self.coef_) == 1 else scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of y's variance that the predictions explain."""
         from sklearn.metrics import r2_score
 
-        y, predictions, weights = loading.computed(y, self.predict(X), sample_weight)
-        return r2_score(y, predictions, sample_weight=weights)
+        return self._judged(r2_score, X, y, sample_weight)
 
 
 class LinearClassifier(ClassifierMixin, Sparsifiable):
@@ -169,15 +185,16 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
 
     def predict(self, X: Any) -> Any:
         """The class with the highest score."""
-        scores = self._scores(X)
+        return self._predictions(self._scores(X))
+
+    def _predictions(self, scores: Any) -> Any:
         return loading.map_rows(functools.partial(_best_class, self.classes_), scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted."""
         from sklearn.metrics import accuracy_score
 
-        y, predictions, weights = loading.computed(y, self.predict(X), sample_weight)
-        return accuracy_score(y, predictions, sample_weight=weights)
+        return self._judged(accuracy_score, X, y, sample_weight)
 
 
 def best_codes(scores: Array) -> Array:

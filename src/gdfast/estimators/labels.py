@@ -42,7 +42,13 @@ class Labels(NamedTuple):
         if class_weights is None:
             return sample_weight
         weights = self.lookup(class_weights)
-        return weights if sample_weight is None else weights * self._row_weights(sample_weight)
+        if sample_weight is None:
+            return weights
+        if loading.is_lazy(weights):
+            from gdfast.loading import dask
+
+            return dask.weighted(weights, sample_weight)
+        return weights * inputs.as_weights(sample_weight, len(weights))
 
     def class_weights(self, class_weight: Any, sample_weight: Any) -> Array | None:
         """The weight of each class, for scikit-learn's `class_weight`."""
@@ -60,20 +66,12 @@ class Labels(NamedTuple):
     def _totals(self, sample_weight: Any) -> Array:
         """The weight of each class's rows."""
         if not loading.is_lazy(self.codes):
-            return np.bincount(self.codes, self._row_weights(sample_weight), len(self.classes))
+            weights = inputs.as_weights(sample_weight, len(self.codes))
+            return np.bincount(self.codes, weights, len(self.classes))
         import dask
 
         sums = [self.weighted(own, sample_weight).sum() for own in np.eye(len(self.classes))]
         return np.array(dask.compute(*sums))
-
-    def _row_weights(self, sample_weight: Any) -> Any:
-        """In a form that multiplies what `lookup` returns."""
-        if not loading.is_lazy(self.codes):
-            return inputs.as_weights(sample_weight, len(self.codes))
-        in_frames = [hasattr(each, "map_partitions") for each in (self.codes, sample_weight)]
-        if in_frames[0] != in_frames[1] and not np.isscalar(sample_weight):
-            raise ValueError("with class_weight, y and sample_weight must both be series or arrays")
-        return sample_weight
 
 
 def sorted_classes(labels: Any) -> Array:

@@ -113,9 +113,7 @@ class SGDRegressor(LinearRegressor, SGDModel):
         self._continue(table, tasks, self._loss(), n_outputs)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The predicted mean: the score or, for a loss with a log link, its exponential."""
-        scores = self._scores(X)
+    def _predictions(self, scores: Any) -> Any:
         return loading.map_rows(self._loss().mean, scores[:, 0] if scores.shape[1] == 1 else scores)
 
     def _loss(self) -> BaseLoss:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from gdfast.loading.dataset import Dataset
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
 
 _JOINED_BYTES = 256 << 20  # The most that joining a chunk's columns may put in one place.
+# How the tasks are named that feed a dataframe's shuffle, on disk and between workers.
+_SHUFFLE_TASKS = re.compile("zpartd-|shuffle-transfer-|hash-join-transfer-")
 _frame_matrix = functools.partial(inputs.as_numbers, "X")
 
 
@@ -94,6 +97,22 @@ def scores(X: Any, theta: Array, dtype: Any) -> Any:
     )
 
 
+def paired_scores(X: Any, theta: Array, y: Any, sample_weight: Any) -> list[Any]:
+    """The scores, y and the weights in memory, paired as they are for a fit."""
+    X = _as_matrix(X)
+    inputs.check_columns(X.shape[1], theta)
+    get = _scheduler(X, None)
+    if _share_partitions(X, y, sample_weight):
+        chunks = _partitions(X, y, sample_weight, get)
+    else:
+        chunks, _ = _blocks(_with_sizes(_as_array(X, _frame_matrix)), y, sample_weight, get)
+    parts = chunks.gather(chunks.each(functools.partial(_scored, theta))).values()
+    filled = [part for part in parts if part is not None]
+    if not filled:
+        raise ValueError("X has no rows")
+    return [None if each[0] is None else np.concatenate(each) for each in zip(*filled, strict=True)]
+
+
 def map_rows(function: Callable[[Array], Array], values: Any) -> Any:
     """Lazily apply `function`, which must accept no rows. Series and dataframes stay such."""
     if _is_frame(values):
@@ -108,6 +127,14 @@ def map_rows(function: Callable[[Array], Array], values: Any) -> Any:
         new_axis=list(range(values.ndim, meta.ndim)) or None,
         meta=meta,
     )
+
+
+def weighted(factors: Any, sample_weight: Any) -> Any:
+    """The product, row by row. Dask's own would pair two series by their indices."""
+    if np.isscalar(sample_weight) or _share_partitions(factors, sample_weight, None):
+        return factors * sample_weight
+    factors = _with_sizes(_as_array(factors, np.asarray))
+    return factors * _cut_like(factors, "sample_weight", sample_weight)
 
 
 def unique(y: Any) -> Array:
@@ -202,6 +229,12 @@ def _blocks(X: Any, y: Any, sample_weight: Any, get: Callable[..., Any]) -> tupl
     return _array_chunks({"X": X, **others}, get), _array_chunks(others, get)
 
 
+def _shuffles(array: Any) -> set[str]:
+    """The names of the shuffles that computing `array` would run."""
+    names = {key[0] if isinstance(key, tuple) else key for key in getattr(array, "dask", ())}
+    return {name for name in names if _SHUFFLE_TASKS.search(str(name))}
+
+
 def _cut_like(X: Any, name: str, values: Any) -> Any:
     lazy = _is_frame(values) or isinstance(values, da.Array)
     values = _with_sizes(_as_array(values, np.asarray)) if lazy else np.asanyarray(values)
@@ -210,6 +243,11 @@ def _cut_like(X: Any, name: str, values: Any) -> Any:
     if values.ndim == 0:
         raise ValueError(f"{name} must have a value for each row, not shape ()")
     inputs.check_length(name, len(values), len(X))
+    if _shuffles(X) != _shuffles(values):
+        raise ValueError(
+            f"X and {name} cannot be paired by position after a shuffle or a merge, whose order "
+            "of rows does not repeat; pass columns of one dataframe, or persist it first"
+        )
     chunks = (X.chunks[0], *values.shape[1:])
     if lazy:
         return values.rechunk(chunks, method="tasks")
@@ -317,6 +355,14 @@ def _host_rows(
             f"X and y have {X.shape[1]} and {y.shape[1]} columns, not {n_columns} and {n_targets}"
         )
     return HostRows(HostMatrix(X, 1), y, inputs.as_weights(sample_weight, len(y)))
+
+
+def _scored(theta: Array, chunk: Chunk) -> Chunk | None:
+    """With the scores in place of X. None for an empty chunk."""
+    if (n_rows := len(chunk.y)) == 0:
+        return None
+    scores = host.scores(_from_block(chunk.X), theta, np.float64, n_jobs=1)
+    return Chunk(scores, np.asarray(chunk.y), inputs.as_weights(chunk.sample_weight, n_rows))
 
 
 def _scores(theta: Array, dtype: Any, X: Any, block_id: tuple[int, ...] = (0,)) -> Array:
