@@ -68,7 +68,7 @@ def test_ridge_takes_an_alpha_for_each_target():
         gdfast.Ridge([1, 2, 3]).fit(X, y)
 
 
-@pytest.mark.parametrize("shape", [(60, 8), (8, 60)])
+@pytest.mark.parametrize("shape", [(60, 8), (8, 60), (200, 60)])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_rank_deficient_data_gets_the_least_norm(shape, fit_intercept):
     rng = np.random.default_rng(0)
@@ -83,8 +83,10 @@ def test_rank_deficient_data_gets_the_least_norm(shape, fit_intercept):
     np.testing.assert_allclose(ours.singular_, theirs.singular_, atol=1e-7 * theirs.singular_[0])
 
 
-def test_the_duality_gap_bounds_the_distance_to_the_optimum():
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_duality_gap_bounds_the_distance_to_the_optimum(form):
     X, y = base_data()
+    X = form(X)
     best = gdfast.ElasticNet(0.5).fit(X, y)
     assert best.dual_gap_ < 1e-8
 

@@ -21,8 +21,6 @@ from gdfast.losses import BaseLoss
 from gdfast.penalty import Penalty
 from gdfast.persistence import Storable
 
-_FEW_PRODUCTS = 8192  # NumPy has finished this many before a kernel has been chosen.
-
 
 class LinearModel(Storable, BaseEstimator):
     _checks: ClassVar[dict[str, parameters.Check]] = parameters.CHECKS
@@ -119,7 +117,7 @@ class LinearModel(Storable, BaseEstimator):
         """scores[row, output], lazy if X is."""
         coef, table = self._dense_coef(), tables.read_like_training(self, X)
         dtype = table.dtype if coef.dtype == np.float32 else np.float64
-        if type(table.X) is np.ndarray and table.X.size * len(coef) <= _FEW_PRODUCTS:
+        if type(table.X) is np.ndarray and table.X.size * len(coef) <= tables.FEW_PRODUCTS:
             with np.errstate(all="ignore"):
                 scores = table.X @ coef.T.astype(np.float64, copy=False) + self.intercept_
             if np.isfinite(scores).all():  # Otherwise the loader names the value at fault.

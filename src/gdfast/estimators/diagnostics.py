@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from gdfast.arrays import Array, inner
+from gdfast.arrays import Array
 from gdfast.backends.base import MomentsRequest, Rows
+from gdfast.backends.host import HostRows
+from gdfast.estimators.tables import FEW_PRODUCTS
 from gdfast.losses import SquaredError
 from gdfast.penalty import Penalty
 
@@ -11,12 +13,11 @@ from gdfast.penalty import Penalty
 def singular_values(rows: Rows, centered: bool, any_row: Array) -> Array:
     """Of dense X with its rows weighted, to about 1e-8 of the largest."""
     n_rows, n_columns = rows.weights.n_rows, rows.n_columns
-    if n_rows <= n_columns:
-        few = rows.sample(n_rows)
-        weights = np.ones(n_rows) if few.sample_weight is None else few.sample_weight
-        X = few.matrix.X - centered * np.average(few.matrix.X, axis=0, weights=weights)
+    if n_rows <= n_columns or _is_tiny(rows):
+        X, _, weights = _arrays(rows)
+        X = X - centered * (weights @ X) / rows.weights.total
         X *= np.sqrt(weights)[:, None]
-        gram = X @ X.T
+        gram = X @ X.T if n_rows <= n_columns else X.T @ X
     else:
         # Any one row takes the offsets out, and the rest of the mean comes off afterwards.
         origin = centered * np.asarray(any_row, np.float64)
@@ -31,14 +32,37 @@ def singular_values(rows: Rows, centered: bool, any_row: Array) -> Array:
 
 def duality_gap(rows: Rows, penalty: Penalty, theta: Array) -> float:
     """A bound on how far one target's elastic net objective is above its optimum."""
-    sums, w = rows.sums(SquaredError(), theta), theta[0, :-1]
-    pull = -sums.gradient[0, :-1] / rows.weights.total - penalty.l2 * w
+    (squares, pull), w = _residual_sums(rows, theta), theta[0, :-1]
+    pull = pull / rows.weights.total - penalty.l2 * w
     if not penalty.l1:
         steepest = penalty.steepest(w, -pull)
-        return inner(steepest, steepest) / (2 * penalty.l2 or 1.0)
+        return float(steepest @ steepest) / (2 * penalty.l2 or 1.0)
     # The residuals, shrunk until no column pulls harder than L1 allows, are a dual point.
     strongest = float((pull if penalty.positive else np.abs(pull)).max())
     shrink = penalty.l1 / max(strongest, penalty.l1)
-    squares = 2 * sums.loss / rows.weights.total + penalty.l2 * inner(w, w)
-    slack = penalty.l1 * float(np.abs(w).sum()) - shrink * inner(pull, w)
+    squares = squares / rows.weights.total + penalty.l2 * float(w @ w)
+    slack = penalty.l1 * float(np.abs(w).sum()) - shrink * float(pull @ w)
     return max(0.5 * (1 - shrink) ** 2 * squares + slack, 0.0)
+
+
+def _residual_sums(rows: Rows, theta: Array) -> tuple[float, Array]:
+    """The weighted sums of the residuals' squares, and of their products with each column."""
+    if not _is_tiny(rows):
+        sums = rows.sums(SquaredError(), theta)
+        return 2 * sums.loss, -sums.gradient[0, :-1]
+    X, y, weights = _arrays(rows)
+    residuals = y[:, 0] - (X @ theta[0, :-1] + theta[0, -1])
+    weighted = weights * residuals
+    return float(weighted @ residuals), weighted @ X
+
+
+def _is_tiny(rows: Rows) -> bool:
+    is_dense = isinstance(rows, HostRows) and not rows.matrix.is_sparse
+    return is_dense and rows.weights.n_rows * rows.n_columns <= FEW_PRODUCTS
+
+
+def _arrays(rows: Rows) -> tuple[Array, Array, Array]:
+    """X, y and the weights of the rows that have any."""
+    held = rows.sample(rows.weights.n_rows)
+    weights = np.ones(len(held.y)) if held.sample_weight is None else held.sample_weight
+    return held.matrix.X, held.y, weights

@@ -11,6 +11,8 @@ from gdfast import loading
 from gdfast.arrays import Array
 from gdfast.loading import frames, inputs
 
+FEW_PRODUCTS = 8192  # NumPy has finished this many before a kernel has been chosen.
+
 
 class Table(NamedTuple):
     #: An array of numbers or a CSR matrix; or a Dask collection or GPU array, as it came.
