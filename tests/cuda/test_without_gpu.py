@@ -98,3 +98,9 @@ def test_the_cpu_asks_a_library_for_its_own_copy(monkeypatch, library, cls):
     *arrays, weights = map(OnGpu, (X, labels, theta, weights))
     actual = gdfast.gradient(*arrays, loss="multinomial", sample_weight=weights, device="cpu")
     np.testing.assert_array_equal(actual, expected)
+
+
+def test_score_takes_targets_and_weights_on_a_gpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=OnGpu))
+    model = gdfast.Ridge().fit(X, Y)
+    assert model.score(X, OnGpu(Y), OnGpu(Y + 1)) == model.score(X, Y, Y + 1)

@@ -177,9 +177,16 @@ def test_limits_are_refused_at_once(model):
         (SGDRegressor(learning_rate="optimal", alpha=0), "derived from alpha"),
         (SGDRegressor(penalty="elasticnet", l1_ratio=None), "l1_ratio must be set"),
         (SGDRegressor(eta0=0.1, optimizer="adam", average=True), "left unset"),
+        (SGDRegressor(batch_size=32, average=True), "left unset"),
+        (SGDClassifier(batch_size=32, learning_rate="pa1"), "left unset"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_parameters(model, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.fit(*base_data(model))
+
+
+def test_a_stream_notices_a_misspelt_optimizer():
+    with pytest.raises(ValueError, match="unknown optimizer"):
+        SGDRegressor(optimizer="adma").partial_fit(*base_data())

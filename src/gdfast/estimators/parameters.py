@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gdfast import optimizers
 from gdfast.errors import check_choice, check_count, check_number
 
 Check = Callable[[str, Any], Any]
@@ -57,6 +58,7 @@ CHECKS: dict[str, Check] = {
     "l1_ratio": optional(partial(check_number, high=1.0, ends="[]")),
     "max_iter": optional(check_count),
     "n_iter_no_change": check_count,
+    "optimizer": lambda _, value: optimizers.resolve(value),
     "penalty": optional(one_of("l2", "l1", "elasticnet")),
     "positive": _flag,
     "power_t": partial(check_number, low=-math.inf, ends="()"),

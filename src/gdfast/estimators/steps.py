@@ -35,6 +35,10 @@ def names_a_step(model: Any) -> bool:
     return model.eta0 is not None or model.learning_rate != "auto"
 
 
+def names_a_method(model: Any) -> bool:
+    return model.optimizer != "auto" or model.batch_size is not None
+
+
 class Steps(NamedTuple):
     """The method that an SGD estimator's parameters name."""
 
@@ -47,15 +51,12 @@ class Steps(NamedTuple):
 
     @classmethod
     def of(cls, model: Any, loss: BaseLoss, penalty: Penalty, usual_schedule: str) -> "Steps":
-        textbook = model.optimizer != "auto" or model.batch_size is not None
-        name = model.learning_rate
+        textbook, name = names_a_method(model), model.learning_rate
         if name == "auto":
             name = "constant" if textbook else usual_schedule
         rule = BY_RATE
         if isinstance(name, str):
             rule = check_choice("learning_rate", name, _LENGTH_RULES)
-        if textbook and (model.average or rule != BY_RATE):
-            raise ValueError("average, 'pa1' and 'pa2' need optimizer and batch_size left unset")
         if rule != BY_RATE and type(loss) is not (
             Hinge if hasattr(model, "class_weight") else EpsilonInsensitive
         ):

@@ -12,7 +12,7 @@ from gdfast.backends.base import Rows
 from gdfast.estimators import fits, parameters, tables
 from gdfast.estimators.base import Sparsifiable
 from gdfast.estimators.fits import Fit
-from gdfast.estimators.steps import Progress, Steps, names_a_step
+from gdfast.estimators.steps import Progress, Steps, names_a_method, names_a_step
 from gdfast.estimators.tables import Table
 from gdfast.loading import Dataset, inputs
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
@@ -47,6 +47,11 @@ class SGDModel(Sparsifiable, ABC):
     @abstractmethod
     def _validation_score(self, scores: Array, held_out: Task) -> float:
         """How good scores[row, output] are, for early stopping. Higher is better."""
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if names_a_method(self) and (self.average or self.learning_rate in ("pa1", "pa2")):
+            raise ValueError("average, 'pa1' and 'pa2' need optimizer and batch_size left unset")
 
     def _loss(self) -> BaseLoss:
         if isinstance(self.loss, str) and self.loss in _LOSSES_WITH_EPSILON:
