@@ -18,6 +18,8 @@ AGAINST_DASK_GLM = Suite("logistic regression on two workers", worst=10)
 AGAINST_MEMORY = Suite("two workers against memory", worst=0.5)
 LITTLE_MEMORY = Suite("ten times the memory allowed")
 
+pytestmark = pytest.mark.full  # They take minutes, 10 GB of memory and 6 GB of disk.
+
 CHUNK_ROWS = 125_000  # 100 MB.
 #: Seconds after which a solver that has not arrived gets no tighter tolerance.
 PATIENCE = 20
@@ -57,8 +59,7 @@ def logistic(client, rows):
 
 
 def dask_glm_solver(name, tol, **options):
-    marks = [] if name in ("lbfgs", "newton") else [pytest.mark.full]
-    return needs("dask_glm", name, tol, options, id=f"dask-glm-{name}", marks=marks)
+    return needs("dask_glm", name, tol, options, id=f"dask-glm-{name}")
 
 
 @pytest.mark.filterwarnings("ignore")  # The gap is the judge.

@@ -31,7 +31,7 @@ _STRETCH_BYTES = 6 << 20  # Two stretches stay in the cache that the threads sha
 _THREADED_BATCH_CYCLES = 1e7
 _WAKING_CYCLES = 5e5
 _PART_CYCLES = 3000  # Threads that meet more often than this mostly wait for each other.
-_MISS_CYCLES = 80
+_MISS_CYCLES, _ORDER_CYCLES = 80, 15
 _GATHER_PARTS = 5
 _SHORT_ROW_BYTES = 160
 
@@ -120,8 +120,20 @@ class EpochRunner:
         order = np.empty((n_epochs, stop - start), np.int64)
         if self.slides is None:
             order[:] = np.arange(start, stop)
-        else:
+        elif n_epochs > 1 or self.gathers:  # Gathering is already spread over the threads.
             fill_order(self.slides, self.n_rows, start, order)
+        else:
+            slides = self.slides
+
+            def task(first: int, end: int) -> None:
+                fill_order(slides, self.n_rows, start + first, order[:, first:end])
+
+            fold(
+                task,
+                order.size,
+                self.matrix.n_parts(_ORDER_CYCLES * order.size),
+                self.matrix.n_threads,
+            )
         return order if self.visited is None else self.visited[order]
 
     def _threaded_batches(self) -> Epochs:
