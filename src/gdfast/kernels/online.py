@@ -1,99 +1,321 @@
-"""Steps of the online rule, on rows that `solvers.online` has already whitened."""
+"""Steps of the online rule. Parameters are for centred columns, each times its `Pace.scale`."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, inline_reduction, kernel
 from gdfast.jit.simd import get, put
-from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, apply
+from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
+from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import Data
+from gdfast.kernels.selection import Consecutive
+from gdfast.kernels.sparse import Csr
 
 #: The first t iterates have a total weight of t to this power in the average, so early ones fade.
 AVERAGING_POWER = 3
 _BOLDNESS = 3.0  # Averaging removes the noise of long steps, but nothing makes up for short ones.
 _FORGETTING = 4.0
 _OUTLIER = 100.0
+_STRIDE = 0.25  # The share of a Newton step that one batch may take.
+_LONGEST_BATCH = 256
 
 
 class Pace(NamedTuple):
     steps_done: int
     dimension: float  # The mean squared length of a row.
     intercept: float  # The constant column's value: 1, or 0 without an intercept.
+    scale: Array
     decay: Array  # Each column's L2 penalty, for one visit.
     #: In and out: [group, 2], recent means of the loss and of its squared slope. A group is the
     #: outputs that share one loss: a single one, or all the multinomial's.
     recent: Array
 
 
+class Batch(NamedTuple):
+    """What steps on several dense rows at once need."""
+
+    length: int
+    center: Array
+    precision: Array  # The inverse of the scaled columns' covariance, with the ridge in it.
+    stiffness: float  # No direction's decay is above this.
+    #: Scratch: the centred rows, and [vector, output, padded column].
+    rows: RowMajor
+    vectors: Array
+
+
+_COEFFICIENTS, _GRADIENT, _DOWNHILL, _INWARD = range(4)
+BATCH_VECTORS = 4
+
+
+def batch_length(steps_done: int, dimension: float) -> int:
+    """As the rate falls, ever more rows move the model too little to matter to each other."""
+    return min(int(_STRIDE / _BOLDNESS * math.sqrt(dimension * steps_done)) or 1, _LONGEST_BATCH)
+
+
+@inline
+def _observe(
+    block: Array, i: int, outputs: range, weight: float, recent: Array, share: float
+) -> tuple[float, float]:
+    """A group's loss and squared slope in row i of the block, which join its recent means."""
+    value, square = abs(block[VALUE, outputs.start, i]), 0.0
+    for c in outputs:
+        square += block[SLOPE, c, i] * block[SLOPE, c, i]
+    if math.isfinite(square):  # Otherwise a far-out row overflowed an exponential.
+        if weight * square > _OUTLIER * recent[1] > 0.0:
+            weight = _OUTLIER * recent[1] / square
+        recent[0] += share * (weight * value - recent[0])
+        recent[1] += share * (weight * square - recent[1])
+    return value, square
+
+
+@inline
+def _share(t: float) -> float:
+    """How much row t counts in the recent means."""
+    return min(_FORGETTING / t, 1.0)
+
+
+@inline
+def _rate(pace: Pace, recent: Array, t: float) -> float:
+    """It falls as 1 / sqrt(t), and the curvature is a parabola's of the recent loss and slope."""
+    per_curvature = 2.0 * recent[0] / recent[1] if recent[1] > 0.0 else 0.0
+    return _BOLDNESS / math.sqrt(pace.dimension * t) * per_curvature
+
+
+@inline
+def _reach(rate: float, value: float, fall: float) -> float:
+    """No step goes past where the loss's tangent reaches zero, so none can overshoot."""
+    return min(rate, value / fall) if fall > 0.0 else 0.0
+
+
+@inline
+def _group(pace: Pace, group: int, n_outputs: int) -> range:
+    """Its outputs: one, or else all."""
+    return range(group, group + 1 + n_outputs - len(pace.recent))
+
+
+@inline
+def _nudge(w: Array, lag: Array, j: int, change: float, averaged: float) -> None:
+    """After t steps the average is w - lag / t^AVERAGING_POWER."""
+    put(w, j, get(w, j) + change)
+    put(lag, j, get(lag, j) + averaged * change)
+
+
+# One row at a time, for columns that are only rescaled.
+
+
 @inline_reduction
-def _products(data: Data, row: int, w: Array) -> tuple[float, float]:
-    start, length = data.X.entries(row)
+def _scale_row(X: Any, row: int, scale: Array, w: Array) -> tuple[float, float]:
+    """Scale a row in place, and return x·w and x·x."""
+    start, length = X.entries(row)
     dot = square = 0.0
     for entry in range(length):
-        x = get(data.X.values, start + entry)
-        dot += x * get(w, data.X.column(start, entry))
+        j = X.column(start, entry)
+        x = get(X.values, start + entry) * get(scale, j)
+        put(X.values, start + entry, x)
+        dot += x * get(w, j)
         square += x * x
     return dot, square
 
 
 @inline
-def _rate(pace: Pace, group: int, t: float, value: float, square: float, weight: float) -> float:
-    """It falls as 1 / sqrt(t), and the curvature is a parabola's of the recent loss and slope."""
-    recent, share = pace.recent[group], min(_FORGETTING / t, 1.0)
-    if weight * square > _OUTLIER * recent[1] > 0.0:
-        weight = _OUTLIER * recent[1] / square
-    recent[0] += share * (weight * value - recent[0])
-    recent[1] += share * (weight * square - recent[1])
-    per_curvature = 2.0 * recent[0] / recent[1] if recent[1] > 0.0 else 0.0
-    return _BOLDNESS * per_curvature / math.sqrt(pace.dimension * t)
-
-
-@inline
 def _move(
-    data: Data, row: int, pace: Pace, sizes: tuple[float, float, float], w: Array, lag: Array
+    X: Any, row: int, pace: Pace, sizes: tuple[float, float, float], w: Array, lag: Array
 ) -> None:
     factor, rate, averaged = sizes
-    start, length = data.X.entries(row)
+    start, length = X.entries(row)
     for entry in range(length):
-        j = data.X.column(start, entry)
+        j = X.column(start, entry)
         old = get(w, j)
-        new = (old + factor * get(data.X.values, start + entry)) / (1.0 + rate * get(pace.decay, j))
-        put(w, j, new)
-        put(lag, j, get(lag, j) + averaged * (new - old))
-    w[data.X.n_columns] += factor * pace.intercept
-    lag[data.X.n_columns] += averaged * factor * pace.intercept
+        new = (old + factor * get(X.values, start + entry)) / (1.0 + rate * get(pace.decay, j))
+        _nudge(w, lag, j, new - old, averaged)
+    _nudge(w, lag, X.n_columns, factor * pace.intercept, averaged)
 
 
 @kernel
-def online_steps(
+def row_steps(
     data: Data, loss: Compiled, block: Array, pace: Pace, theta: Array, lag: Array
 ) -> None:
-    """One step for each row. After t steps the average is theta - lag / t^AVERAGING_POWER."""
-    n_outputs, n_groups = theta.shape[0], pace.recent.shape[0]
-    group_size, squared_norm = n_outputs // n_groups, 0.0
-    for row in range(data.y.shape[0]):
-        t = pace.steps_done + row + 1.0
-        weight = get(data.weights, row) if data.weights.size else 1.0
+    """One step for each row of a centred copy, which this overwrites."""
+    X, n_outputs = data.X, len(theta)
+    for row in range(len(data.y)):
+        t, weight = pace.steps_done + row + 1.0, get(data.weights, row)
+        dot, squared_norm = _scale_row(X, row, pace.scale, theta[0])
         for c in range(n_outputs):
-            dot, squared_norm = _products(data, row, theta[c])
-            block[SCORE, c, 0] = dot + theta[c, data.X.n_columns]
+            dot = X.row_products(row, theta[c], row)[0] if c else dot
+            block[SCORE, c, 0] = dot + theta[c, X.n_columns]
         for c in range(data.y.shape[1]):
             block[TARGET, c, 0] = data.y[row, c]
         apply(loss, block, 1)
 
-        for group in range(n_groups):
-            first = group * group_size
-            value, square = abs(block[VALUE, first, 0]), 0.0
-            for c in range(first, first + group_size):
-                square += block[SLOPE, c, 0] * block[SLOPE, c, 0]
-            if not math.isfinite(square):  # A far-out row overflowed an exponential.
+        for group in range(len(pace.recent)):
+            outputs, recent = _group(pace, group, n_outputs), pace.recent[group]
+            value, square = _observe(block, 0, outputs, weight, recent, _share(t))
+            if not math.isfinite(square):
                 continue
-            rate = _rate(pace, group, t, value, square, weight)
-            # No step goes past where the loss's tangent reaches zero, so none can overshoot.
-            fall = square * (squared_norm + pace.intercept)
-            reach = min(rate * weight, value / fall) if fall > 0.0 else 0.0
-            for c in range(first, first + group_size):
+            rate = _rate(pace, recent, t)
+            reach = _reach(rate * weight, value, square * (squared_norm + pace.intercept))
+            for c in outputs:
                 sizes = (-reach * block[SLOPE, c, 0], rate, (t - 1.0) ** AVERAGING_POWER)
-                _move(data, row, pace, sizes, theta[c], lag[c])
+                _move(X, row, pace, sizes, theta[c], lag[c])
+
+
+@kernel
+def center_sparse_rows(X: Csr, center: Array, filled: Array, places: Array, out: Csr) -> None:
+    """Copy rows, less `center`. Each starts with the columns where that is not 0.
+
+    `filled` lists those columns, and `places` has every column's place in that list, or -1.
+    """
+    end = 0
+    for row in range(len(out.indptr) - 1):
+        begin = end
+        for j in filled:
+            out.indices[end] = j
+            put(out.values, end, -get(center, j))
+            end += 1
+        start, length = X.entries(row)
+        for entry in range(length):
+            j = X.column(start, entry)
+            place = get(places, j)
+            at = end + (place >= 0) * (begin + place - end)  # A branch would be mispredicted.
+            put(out.indices, at, np.int32(j))
+            put(out.values, at, get(X.values, start + entry) - get(center, j))
+            end += place < 0
+        out.indptr[row + 1] = end
+
+
+@kernel
+def tally_columns(X: Any, weights: Array, first: Array, second: Array, visits: Array) -> None:
+    for row in range(len(weights)):
+        start, length = X.entries(row)
+        weight = get(weights, row)
+        for entry in range(length):
+            j, x = X.column(start, entry), get(X.values, start + entry)
+            put(first, j, get(first, j) + weight * x)
+            put(second, j, get(second, j) + weight * x * x)
+            put(visits, j, get(visits, j) + 1.0)
+
+
+# A batch at a time, so that its rows share one product with the precision matrix.
+
+
+@inline
+def _center_batch(
+    values: Array, strides: tuple[int, int], at: int, count: int, batch: Batch
+) -> None:
+    n, (down, across) = batch.rows.n_columns, strides
+    for i in range(count):
+        for j in range(n):
+            x = get(values, (at + i) * down + j * across)
+            put(batch.rows.values, i * n + j, x - get(batch.center, j))
+
+
+@inline_reduction
+def _aim(batch: Batch, pace: Pace, c: int, w: Array) -> float:
+    """Precondition an output's gradient and its decay. Return how fast its loss falls downhill."""
+    n, gradient, fall = batch.rows.n_columns, batch.vectors[_GRADIENT, c], 0.0
+    for j in range(n):
+        put(gradient, j, get(gradient, j) * get(pace.scale, j))
+    for i in range(n):
+        downhill = inward = 0.0
+        for j in range(n):
+            entry = get(batch.precision, i * n + j)
+            downhill -= entry * get(gradient, j)
+            inward -= entry * get(pace.decay, j) * get(w, j)
+        batch.vectors[_DOWNHILL, c, i], batch.vectors[_INWARD, c, i] = downhill, inward
+        fall -= downhill * get(gradient, i)
+    batch.vectors[_DOWNHILL, c, n] = -gradient[n] * pace.intercept
+    return fall + gradient[n] * gradient[n] * pace.intercept
+
+
+@inline
+def _weigh_slopes(block: Array, count: int, outputs: range, recent: Array, share: float) -> float:
+    """Return the group's weighted loss over the batch."""
+    total = 0.0
+    for i in range(count):
+        weight = block[WEIGHT, 0, i]
+        value, square = _observe(block, i, outputs, weight, recent, share)
+        usable = math.isfinite(square)
+        total += weight * value if usable else 0.0
+        for c in outputs:
+            block[SLOPE, c, i] = weight * block[SLOPE, c, i] if usable else 0.0
+    return total
+
+
+@inline
+def _score_batch(batch: Batch, count: int, scale: Array, theta: Array, block: Array) -> None:
+    n = batch.rows.n_columns
+    for c in range(len(theta)):
+        w = batch.vectors[_COEFFICIENTS, c]
+        for j in range(n):
+            put(w, j, get(theta[c], j) * get(scale, j))
+        w[n] = theta[c, n]
+        batch.rows.score(Consecutive(count), 0, count, w, block[SCORE, c])
+
+
+@inline
+def _sum_gradient(rows: RowMajor, count: int, slopes: Array, gradient: Array) -> None:
+    for j in range(len(gradient)):
+        put(gradient, j, 0.0)
+    rows.accumulate(Consecutive(count), 0, count, slopes, gradient)
+    for i in range(count):
+        gradient[rows.n_columns] += get(slopes, i)
+
+
+@kernel
+def batch_steps(
+    data: Data,
+    strides: tuple[int, int],
+    loss: Compiled,
+    block: Array,
+    pace: Pace,
+    batch: Batch,
+    theta: Array,
+    lag: Array,
+) -> None:
+    """One step for each batch of raw dense rows, whose `strides` count elements."""
+    vectors = batch.vectors
+    for first in range(0, len(data.y), batch.length):
+        count, before = min(batch.length, len(data.y) - first), float(pace.steps_done + first)
+        _center_batch(data.X, strides, first, count, batch)
+        _score_batch(batch, count, pace.scale, theta, block)
+        for i in range(count):
+            block[WEIGHT, 0, i] = get(data.weights, first + i)
+            for c in range(data.y.shape[1]):
+                block[TARGET, c, i] = data.y[first + i, c]
+        apply(loss, block, count)
+
+        for group in range(len(pace.recent)):
+            outputs, recent = _group(pace, group, len(theta)), pace.recent[group]
+            value, fall = _weigh_slopes(block, count, outputs, recent, _share(before + count)), 0.0
+            for c in outputs:
+                _sum_gradient(batch.rows, count, block[SLOPE, c], vectors[_GRADIENT, c])
+                fall += _aim(batch, pace, c, theta[c])
+            if not math.isfinite(fall):
+                continue
+            rate = _rate(pace, recent, before + count)
+            rate /= 1.0 + rate * count * batch.stiffness  # So that decay cannot overshoot either.
+            reach = _reach(rate, value, fall)
+            for c in outputs:
+                downhill, inward = vectors[_DOWNHILL, c], vectors[_INWARD, c]
+                for j in range(theta.shape[1]):
+                    change = reach * get(downhill, j) + rate * count * get(inward, j)
+                    _nudge(theta[c], lag[c], j, change, before**AVERAGING_POWER)
+
+
+@kernel
+def fill_hessian(
+    first: Array, second: Array, weight: float, l2: float, intercept: float, hessian: Array
+) -> None:
+    """The lower triangle of least squares' Hessian, with 1 on the diagonal for an empty column."""
+    n = len(first)
+    for i in range(n):
+        for j in range(i):
+            hessian[i, j] = second[i, j]
+        diagonal = second[i, i] + weight * l2
+        hessian[i, i] = diagonal if diagonal > 0.0 else 1.0
+        hessian[n, i] = first[i] * intercept
+    hessian[n, n] = weight
