@@ -149,6 +149,41 @@ def test_wide_dense_rows():
     assert feed(SGDRegressor(), X, y).score(X, y) > 0.99
 
 
+@pytest.mark.parametrize("columns", [8, 1030])
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_the_layout_does_not_matter(loss, columns):
+    X = np.random.default_rng(0).normal(5, size=(3000, columns))
+    y = X[:, 0] - X[:, 1]
+    by_rows, *others = (
+        SGDRegressor(loss).partial_fit(same, y).predict(X)
+        for same in (X, np.asfortranarray(X), np.repeat(X, 2, axis=0)[::2], sparse.csr_array(X))
+    )
+    for other in others:
+        np.testing.assert_allclose(other, by_rows, atol=0.05)
+
+
+def test_a_centred_sparse_column_may_have_gaps():
+    rng = np.random.default_rng(0)
+    column = np.where(rng.random((5000, 1)) < 0.8, 1e4, 0.0)
+    X = sparse.hstack([sparse.csr_array(column), sparse.csr_array((5000, 600))], format="csr")
+    assert SGDRegressor().partial_fit(X, column[:, 0]).score(X, column[:, 0]) > 0.999
+
+
+def test_rows_outside_the_sample_are_not_overlooked():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 4))
+    X[:, 3] = 0.0
+    X[20_001::512, 3] = 1e6
+    y = X[:, 0] + 5e-6 * X[:, 3] + 0.1 * rng.normal(size=len(X))
+    model = SGDRegressor("huber")
+    for rows in (slice(20_000), slice(20_000, 20_000 + 16_384), slice(20_000, None)):
+        model.partial_fit(X[rows], y[rows])
+    assert model.coef_[3] == pytest.approx(5e-6, rel=0.3)
+    X[1, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 1,"):
+        model.partial_fit(X[:16_384], y[:16_384])
+
+
 def test_the_state_does_not_grow():
     X, score, _ = raw_table()
     short, long = (feed(SGDRegressor(), X[:m], score[:m]) for m in (1000, 50_000))

@@ -8,7 +8,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, inline_reduction, kernel
-from gdfast.jit.simd import get, put
+from gdfast.jit.simd import LANES, get, leading_ones, load, put, splat, store
 from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
 from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import Data
@@ -139,7 +139,7 @@ def _move(
 def row_steps(
     data: Data, loss: Compiled, block: Array, pace: Pace, theta: Array, lag: Array
 ) -> None:
-    """One step for each row of a centred copy, which this overwrites."""
+    """A step for each row of a centred copy, which is overwritten."""
     X, n_outputs = data.X, len(theta)
     for row in range(len(data.y)):
         t, weight = pace.steps_done + row + 1.0, get(data.weights, row)
@@ -163,40 +163,44 @@ def row_steps(
                 _move(X, row, pace, sizes, theta[c], lag[c])
 
 
-@kernel
-def center_sparse_rows(X: Csr, center: Array, filled: Array, places: Array, out: Csr) -> None:
-    """Copy rows, less `center`. Each starts with the columns where that is not 0.
+@inline
+def _append(X: Csr, at: int, j: int, x: float) -> None:
+    put(X.indices, at, np.int32(j))
+    put(X.values, at, x)
 
-    `filled` lists those columns, and `places` has every column's place in that list, or -1.
+
+@inline
+def _tally(sums: Array, j: int, x: float, weight: float, row: int) -> None:
+    """All four of a column's sums in one load and one store."""
+    visit, first = leading_ones(1), leading_ones(2) - leading_ones(1)
+    second, last_row = leading_ones(3) - leading_ones(2), leading_ones(4) - leading_ones(3)
+    terms = visit + last_row * splat(row + 1.0) + (first + second * splat(x)) * splat(weight * x)
+    store(sums, LANES * j, load(sums, LANES * j) * leading_ones(3) + terms)
+
+
+@kernel
+def center_sparse_rows(data: Data, center: Array, filled: Array, out: Csr, sums: Array) -> None:
+    """Copy rows, less `center`, which is zero outside the `filled` columns.
+
+    `sums[column]` gets the number of entries, their weighted sum and sum of squares, and how many
+    rows had been read at the last of them.
     """
-    end = 0
-    for row in range(len(out.indptr) - 1):
-        begin = end
-        for j in filled:
-            out.indices[end] = j
-            put(out.values, end, -get(center, j))
-            end += 1
+    X, end = data.X, 0
+    for row in range(len(data.weights)):
         start, length = X.entries(row)
+        weight = get(data.weights, row)
         for entry in range(length):
             j = X.column(start, entry)
-            place = get(places, j)
-            at = end + (place >= 0) * (begin + place - end)  # A branch would be mispredicted.
-            put(out.indices, at, np.int32(j))
-            put(out.values, at, get(X.values, start + entry) - get(center, j))
-            end += place < 0
+            x = get(X.values, start + entry) - get(center, j)
+            _append(out, end + entry, j, x)
+            _tally(sums, j, x, weight, row)
+        end += length
+        for j in filled:
+            if sums[j, -1] <= row:
+                _append(out, end, j, -get(center, j))
+                _tally(sums, j, -get(center, j), weight, row)
+                end += 1
         out.indptr[row + 1] = end
-
-
-@kernel
-def tally_columns(X: Any, weights: Array, first: Array, second: Array, visits: Array) -> None:
-    for row in range(len(weights)):
-        start, length = X.entries(row)
-        weight = get(weights, row)
-        for entry in range(length):
-            j, x = X.column(start, entry), get(X.values, start + entry)
-            put(first, j, get(first, j) + weight * x)
-            put(second, j, get(second, j) + weight * x * x)
-            put(visits, j, get(visits, j) + 1.0)
 
 
 # A batch at a time, so that its rows share one product with the precision matrix.
@@ -304,6 +308,39 @@ def batch_steps(
                 for j in range(theta.shape[1]):
                     change = reach * get(downhill, j) + rate * count * get(inward, j)
                     _nudge(theta[c], lag[c], j, change, before**AVERAGING_POWER)
+
+
+# The moments of a few dense rows, and least squares.
+
+
+@kernel
+def add_products(centered: Array, weights: Array, first: Array, second: Array) -> None:
+    for row in range(len(centered)):
+        x = centered[row]
+        for i in range(len(x)):
+            weighted, line = weights[row] * x[i], second[i]
+            first[i] += weighted
+            for j in range(len(x)):
+                put(line, j, get(line, j) + weighted * get(x, j))
+
+
+@kernel
+def add_errors(
+    centered: Array, y: Array, weights: Array, theta: Array, scale: Array, gradient: Array
+) -> float:
+    """Add to least squares' gradient for the unscaled columns, and return its loss."""
+    n, loss = len(scale), 0.0
+    for row in range(len(centered)):
+        for c in range(len(theta)):
+            error = theta[c, n] - y[row, c]
+            for j in range(n):
+                error += centered[row, j] * scale[j] * theta[c, j]
+            pull = weights[row] * error
+            for j in range(n):
+                gradient[c, j] += pull * centered[row, j]
+            gradient[c, n] += pull
+            loss += 0.5 * pull * error
+    return loss
 
 
 @kernel

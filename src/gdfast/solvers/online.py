@@ -15,10 +15,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest, Rows
+from gdfast.backends.base import Moments, MomentsRequest, Rows, Sums
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix
-from gdfast.jit.simd import padded
+from gdfast.jit.simd import LANES, padded
 from gdfast.kernels import online as kernels
 from gdfast.kernels.block import compile_slopes, new_block
 from gdfast.kernels.dense import RowMajor
@@ -30,10 +30,14 @@ from gdfast.penalty import Penalty
 #: With more columns than this they are only rescaled, which keeps the state linear in them.
 _MOST_DENSE_COLUMNS, _MOST_SPARSE_COLUMNS = 1024, 512
 _GROWTH = 1.5
+_NEAR_THE_MEAN = 0.1  # A squared distance, in the columns' standard deviations.
 _JITTER = 1e-10  # Keeps collinear columns from making a matrix singular.
 _FIRST_PIECE = 32
-_COPIED_ENTRIES, _UNCOPIED_ENTRIES = 1 << 17, 1 << 20  # In a piece.
-_FUSED_ENTRIES = 1 << 13  # With fewer, NumPy is done before the fused pass is set up.
+_COPIED_ENTRIES, _UNCOPIED_ENTRIES = 1 << 18, 1 << 22  # In a piece.
+_FUSED_PRODUCTS = 1 << 18  # Fewer are added up before the fused pass could be set up.
+#: A sample stands in for a piece once the stream has this many rows for each column.
+_ROWS_PER_COLUMN, _SMALLEST_SAMPLE = 4, 1024
+_SAMPLE_ERROR = 0.5
 
 
 @dataclass
@@ -89,6 +93,10 @@ class Stream:
     def knows_covariance(self) -> bool:
         return self.second.ndim == 2
 
+    @property
+    def squares(self) -> Array:
+        return self.second.diagonal() if self.knows_covariance else self.second
+
     def model(self) -> Array:
         """The average of the iterates, as theta[output, column + 1] in the user's units."""
         theta = self.theta - self.lag / float(max(self.steps_done, 1)) ** kernels.AVERAGING_POWER
@@ -105,7 +113,7 @@ class Stream:
 
 
 class _Piece(NamedTuple):
-    X: Array | Csr
+    X: Any  # An array or, for a stream without a covariance, maybe a `Csr`.
     y: Array
     weights: Array
     n_threads: int
@@ -129,11 +137,15 @@ def learn(
         if stream.n_rows == 0 and fit_intercept:
             _anchor(stream, piece, loss)
         center = stream.center
-        if stream.knows_covariance:
-            gradient = _tally_products(stream, piece, exact)
+        if exact:
+            errors = _tally_errors(stream, piece)
+        elif decorrelate:
+            _tally_products(stream, piece)
         else:
-            centered = _centered(piece.X, center)
-            _tally_columns(stream, centered, piece.weights)
+            centered, sums = _centered(piece, center)
+            stream.visits, stream.first, stream.second = map(
+                np.add, (stream.visits, stream.first, stream.second), sums
+            )
         total = float(piece.weights.sum())
         stream.n_rows, stream.weight = stream.n_rows + len(piece.y), stream.weight + total
         if not math.isfinite(stream.second.sum() + piece.y.sum()):
@@ -146,13 +158,13 @@ def learn(
             _rescale(stream, penalty, decorrelate)
         if exact:
             if stream.center is not center:
-                gradient[:, :-1] -= gradient[:, -1:] * (stream.center - center)
-            _newton_step(stream, gradient, len(piece.y), total, penalty.l2, fit_intercept)
+                errors.gradient[:, :-1] -= errors.gradient[:, -1:] * (stream.center - center)
+            _newton_step(stream, errors, len(piece.y), total, penalty.l2, fit_intercept)
         elif decorrelate:
             _batch_steps(stream, piece, loss, fit_intercept)
         else:
             if stream.center is not center:
-                centered = _centered(piece.X, stream.center)
+                centered, _ = _centered(piece, stream.center)
             _row_steps(stream, centered, piece, loss, fit_intercept)
         stream.steps_done += len(piece.y)
     return stream
@@ -165,8 +177,9 @@ def _pieces(chunk: HostRows, stream: Stream) -> Iterator[_Piece]:
     entries = n if stream.knows_covariance else max(matrix.row_entries, 1)
     copied = matrix.is_sparse or not stream.knows_covariance
     budget = max(_COPIED_ENTRIES if copied else _UNCOPIED_ENTRIES, 4 * stream.second.size)
+    shortest = max(_FIRST_PIECE, 2 * n if stream.knows_covariance else 0)
     while start < matrix.n_rows:
-        stop = start + max(min(stream.n_rows, int(budget / entries)), _FIRST_PIECE)
+        stop = start + max(min(stream.n_rows, int(budget / entries)), shortest)
         if not matrix.is_sparse:
             X = matrix.X[start:stop]
         elif stream.knows_covariance:
@@ -227,9 +240,11 @@ def _batch_steps(stream: Stream, piece: _Piece, loss: BaseLoss, fit_intercept: b
 
 
 def _newton_step(
-    stream: Stream, gradient: Array, count: int, weight: float, l2: float, fit_intercept: bool
+    stream: Stream, errors: Sums, count: int, weight: float, l2: float, fit_intercept: bool
 ) -> None:
     """Recursive least squares: the earlier rows' gradient is zero, so only the new rows pull."""
+    gradient, mean_loss = errors.gradient, errors.loss / (weight * len(stream.theta))
+    stream.recent[:] = mean_loss, 2.0 * mean_loss
     gradient[:, :-1] += (weight * l2) * stream.theta[:, :-1] * stream.scale
     if not fit_intercept:
         gradient[:, -1] = 0.0
@@ -268,67 +283,93 @@ def _anchor(stream: Stream, piece: _Piece, loss: BaseLoss) -> None:
         stream.theta[:, -1] = loss.constant_score(piece.y)
 
 
-def _centered(X: Array | Csr, center: Array) -> RowMajor | Csr:
-    n = len(center)
+def _centered(piece: _Piece, center: Array) -> tuple[RowMajor | Csr, tuple[Any, Array, Array]]:
+    """A copy less the center, and its columns' visits, sums and sums of squares."""
+    X, n, count = piece.X, len(center), len(piece.y)
     if not isinstance(X, Csr):
-        return RowMajor(np.subtract(X, center, order="C").ravel(), n, n)
-    filled, places = np.flatnonzero(center != 0), np.full(n, -1, np.int32)
-    places[filled] = np.arange(len(filled))
-    size = int(X.indptr[-1] - X.indptr[0]) + len(filled) * (len(X.indptr) - 1)
-    out = Csr(np.empty(size), np.empty(size, np.int32), np.zeros(len(X.indptr), np.int64), n)
-    kernels.center_sparse_rows(X, center, filled, places, out)
-    return out
+        X = np.subtract(X, center, order="C")
+        return RowMajor(X.ravel(), n, n), (count, piece.weights @ X, piece.weights @ (X * X))
+    filled, sums = np.flatnonzero(center != 0), np.zeros((n, LANES))
+    size = int(X.indptr[-1] - X.indptr[0]) + len(filled) * count
+    out = Csr(np.empty(size), np.empty(size, np.int32), np.zeros(count + 1, np.int64), n)
+    kernels.center_sparse_rows(Data(X, piece.y, piece.weights), center, filled, out, sums)
+    return out, (sums[:, 0], sums[:, 1], sums[:, 2])
 
 
-def _tally_columns(stream: Stream, centered: RowMajor | Csr, weights: Array) -> None:
-    sums = stream.first.copy(), stream.second.copy(), stream.visits.copy()
-    kernels.tally_columns(centered, weights, *sums)
-    stream.first, stream.second, stream.visits = sums
+def _tally_products(stream: Stream, piece: _Piece) -> None:
+    """Add dense rows to the moments, which only shape the steps and so need not be exact."""
+    if _is_small(piece, stream):
+        _tally_small(stream, piece)
+        return
+    n = len(stream.center)
+    zeros = np.zeros((1, n + 1))
+    stride = min(stream.n_rows // (_ROWS_PER_COLUMN * n), len(piece.y) // _SMALLEST_SAMPLE)
+    if stride > 1:
+        weights = piece.weights[::stride]
+        weights = weights * (piece.weights.sum() / weights.sum())
+        sample = piece._replace(X=piece.X[::stride], y=piece.y[::stride], weights=weights)
+        estimate = _fused_sums(sample, stream.center, zeros)[1]
+        squares = _fused_sums(piece, stream.center, zeros, full=False)[1].second[0]
+        # A rare value, a far-out row or a NaN shows in its column's squares.
+        guess = estimate.second[0].diagonal()
+        if (np.abs(squares - guess) <= _SAMPLE_ERROR * guess).all() and np.isfinite(guess).all():
+            _add_moments(stream, estimate)
+            return
+    _add_moments(stream, _fused_sums(piece, stream.center, zeros)[1])
 
 
-def _tally_products(stream: Stream, piece: _Piece, with_errors: bool) -> Array:
-    """Add dense rows to the moments. With errors, note their size and return their gradient."""
-    X: Any = piece.X
-    theta = stream.theta.copy() if with_errors else np.zeros((1, X.shape[1] + 1))
+def _tally_errors(stream: Stream, piece: _Piece) -> Sums:
+    """Add dense rows to the moments, and return least squares' sums for the centred columns."""
+    if _is_small(piece, stream):
+        centered, gradient = _tally_small(stream, piece), np.zeros(stream.theta.shape)
+        loss = kernels.add_errors(
+            centered, piece.y, piece.weights, stream.theta, stream.scale, gradient
+        )
+        return Sums(loss, 2.0 * loss, gradient)
+    theta = stream.theta.copy()
     theta[:, :-1] *= stream.scale
-    if X.size >= _FUSED_ENTRIES:
-        first, second, gradient, squares = _fused_sums(piece, stream.center, theta)
-    else:
-        centered, gradient, squares = X - stream.center, theta, 0.0
-        first, second = piece.weights @ centered, (centered.T * piece.weights) @ centered
-        if with_errors:
-            errors = theta[:, :-1] @ centered.T + theta[:, -1:] - piece.y.T
-            pulls = errors * piece.weights
-            gradient = np.concatenate([pulls @ centered, pulls.sum(axis=1, keepdims=True)], axis=1)
-            squares = float(np.vdot(pulls, errors))
-    stream.first, stream.second = stream.first + first, stream.second + second
-    if with_errors:
-        mean_square = squares / (piece.weights.sum() * len(theta))
-        stream.recent[:] = 0.5 * mean_square, mean_square
-    return gradient
+    theta[:, -1] -= theta[:, :-1] @ stream.center
+    sums, moments = _fused_sums(piece, stream.center, theta)
+    _add_moments(stream, moments)
+    slopes = sums.gradient[:, :-1]
+    slopes -= sums.gradient[:, -1:] * stream.center
+    slopes *= moments.second[0].diagonal() > 0  # Rounding must not move a constant column.
+    return sums
 
 
-def _fused_sums(piece: _Piece, center: Array, theta: Array) -> tuple[Array, Array, Array, float]:
-    """The centred rows' moments, and the gradient and sum of their squared errors at theta."""
+def _is_small(piece: _Piece, stream: Stream) -> bool:
+    return len(piece.y) * stream.second.size < _FUSED_PRODUCTS or len(piece.y) < LANES
+
+
+def _tally_small(stream: Stream, piece: _Piece) -> Array:
+    """Add a few dense rows to the moments, and return them centred."""
+    centered = np.subtract(piece.X, stream.center, order="C")
+    stream.first, stream.second = stream.first.copy(), stream.second.copy()
+    kernels.add_products(centered, piece.weights, stream.first, stream.second)
+    return centered
+
+
+def _fused_sums(
+    piece: _Piece, center: Array, theta: Array, full: bool = True
+) -> tuple[Sums, Moments]:
+    """Under the squared error, whose curvature leaves the rows' own weights in the moments."""
     y = np.ascontiguousarray(piece.y[:, : len(theta)])
     rows = HostRows(HostMatrix(piece.X, piece.n_threads), y, piece.weights)
-    uncentered = theta.copy()
-    uncentered[:, -1] -= theta[:, :-1] @ center
-    request = MomentsRequest(
-        center=center, pairs=np.zeros((1, 2), np.int64), damping=0.0, full=True
+    sums = rows.sums(
+        SquaredError(), theta, MomentsRequest(center, np.zeros((1, 2), np.int64), full)
     )
-    sums = rows.sums(SquaredError(), uncentered, request)
     assert sums.moments is not None
-    lower, gradient = sums.moments.second[0], sums.gradient
-    gradient[:, :-1] -= gradient[:, -1:] * center
-    gradient[:, :-1] *= lower.diagonal() > 0  # Rounding alone must not move a constant column.
-    return sums.moments.first[0, :-1], _mirrored(lower), gradient, 2.0 * sums.loss
+    return sums, sums.moments
+
+
+def _add_moments(stream: Stream, moments: Moments) -> None:
+    stream.first = stream.first + moments.first[0, :-1]
+    stream.second = stream.second + _mirrored(moments.second[0])
 
 
 def _rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
     """Choose coordinates for the moments so far, and carry the parameters over to them."""
-    squares = stream.second.diagonal() if stream.knows_covariance else stream.second
-    variance = np.maximum(squares / stream.weight, 0.0)
+    variance = np.maximum(stream.squares / stream.weight, 0.0)
 
     loss, square = stream.recent.sum(axis=0)
     curvature = square / (2 * loss) if loss * square else 1.0
@@ -343,26 +384,28 @@ def _rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
     for parameters in (stream.theta, stream.lag):
         parameters[:, :-1] *= stream.scale / scale
     stream.scale, stream.decay = scale, ridge * scale**2
-    stream.precision, squared_length = np.empty((0, 0)), variance @ scale**2
+    stream.precision, squared_length = np.empty((0, 0)), float(variance @ scale**2)
     if decorrelate:
         covariance = stream.second * np.outer(scale / stream.weight, scale)
         stream.precision = _precision(covariance, stream.n_rows)
         stream.stiffness = float(min(curvature, stream.precision.diagonal() @ stream.decay))
-        squared_length = np.vdot(stream.precision, covariance)
+        squared_length = float(np.vdot(stream.precision, covariance))
     elif not stream.knows_covariance:
         # A column is shrunk only in the rows that store it, so by as much more.
         rarity = stream.n_rows / np.maximum(stream.visits, 1.0)
         stream.decay *= np.where(stream.center == 0, rarity, 1.0)
-    stream.dimension = 1.0 + max(float(squared_length), 0.0)
+    stream.dimension = 1.0 + max(squared_length, 0.0)
     stream.renewal_due = _GROWTH * stream.n_rows
 
 
 def _recenter(stream: Stream, sparse: bool) -> None:
-    """Move the center to the mean, and the moments and the intercept with it."""
+    """Move the center to the mean, unless it is near, and the moments and the intercept with it."""
     move = stream.first / stream.weight
+    variance = stream.squares / stream.weight - move**2
     if sparse:  # Centring fills a column in, so leave it to those that are over half full.
-        offset = (stream.center + move) ** 2 > stream.second / stream.weight - move**2
-        move = np.where(offset, move, -stream.center)
+        move = np.where((stream.center + move) ** 2 > variance, move, -stream.center)
+    if np.sum(move**2 / variance, where=move != 0) < _NEAR_THE_MEAN and (variance >= 0).all():
+        return
     product = np.multiply.outer if stream.knows_covariance else np.multiply
     first = stream.first - stream.weight * move
     stream.second = stream.second - product(move, stream.first) - product(first, move)
