@@ -203,6 +203,16 @@ def center_sparse_rows(data: Data, center: Array, filled: Array, out: Csr, sums:
         out.indptr[row + 1] = end
 
 
+@kernel
+def add_squares(centered: Array, weights: Array, first: Array, second: Array) -> None:
+    for row in range(len(centered)):
+        x, weight = centered[row], weights[row]
+        for j in range(len(x)):
+            entry = get(x, j)
+            put(first, j, get(first, j) + weight * entry)
+            put(second, j, get(second, j) + weight * entry * entry)
+
+
 # A batch at a time, so that its rows share one product with the precision matrix.
 
 

@@ -287,8 +287,9 @@ def _centered(piece: _Piece, center: Array) -> tuple[RowMajor | Csr, tuple[Any, 
     """A copy less the center, and its columns' visits, sums and sums of squares."""
     X, n, count = piece.X, len(center), len(piece.y)
     if not isinstance(X, Csr):
-        X = np.subtract(X, center, order="C")
-        return RowMajor(X.ravel(), n, n), (count, piece.weights @ X, piece.weights @ (X * X))
+        X, first, second = np.subtract(X, center, order="C"), np.zeros(n), np.zeros(n)
+        kernels.add_squares(X, piece.weights, first, second)
+        return RowMajor(X.ravel(), n, n), (count, first, second)
     filled, sums = np.flatnonzero(center != 0), np.zeros((n, LANES))
     size = int(X.indptr[-1] - X.indptr[0]) + len(filled) * count
     out = Csr(np.empty(size), np.empty(size, np.int32), np.zeros(count + 1, np.int64), n)
