@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -133,6 +134,7 @@ def test_the_first_bad_row_is_named(call, loss, form, value, word):
         ({"X": np.full((200, 3), 1j)}, "X must .* complex"),
         ({"X": np.ma.masked_greater(np.arange(200.0), 4)}, "X has a masked value at row 5"),
         ({"X": np.full((200, 3), 1e200)}, "too large"),
+        ({"X": np.full((200, 3), 1e-170)}, "too small"),
         ({"y": np.ones(199)}, "X has 200 rows but y has 199"),
         ({"y": None}, "y must"),
         ({"sample_weight": np.ones(3)}, "sample_weight has 3"),
@@ -189,3 +191,9 @@ def test_requests_past_the_limits_are_refused():
         gdfast.fit(np.ones(20_000), np.arange(20_000), loss="multinomial")
     with pytest.raises(ValueError, match="100,000,000 parameters"):
         gdfast.fit(sparse.csr_array((500, 10**6)), np.arange(500), loss="multinomial")
+
+
+def test_predict_checks_the_names_of_a_frame(regression):
+    frame = pd.DataFrame(regression[0], columns=["a", "b", "c"])
+    with pytest.raises(ValueError, match="X has the columns"):
+        gdfast.fit(frame, regression[1]).predict(frame[["c", "b", "a"]])

@@ -154,3 +154,31 @@ def test_a_loss_of_ones_own(settings):
         lambda x: loss.value(X @ x[1:] + x[0], y).mean(), np.zeros(6), tol=1e-9
     )
     assert gdfast.fit(X, y, loss=loss, **settings).objective == pytest.approx(best.fun, rel=1e-7)
+
+
+@dataclass(frozen=True)
+class Expectile(losses.SquaredError):
+    def value(self, z, y):
+        return self.derivative(z, y) * (z - y) / 2
+
+    def derivative(self, z, y):
+        return (0.2 if z > y else 1.8) * (z - y)
+
+
+def test_a_subclass_does_not_inherit_what_its_formula_changes():
+    y = np.array([0.0, 10.0])
+    assert gdfast.fit(np.ones(2), y, loss=Expectile()).predict([1]) == pytest.approx(9)
+
+
+@dataclass(frozen=True)
+class Counts(losses.Loss):
+    def value(self, z, y):
+        return losses.exp(z) - y * z
+
+    def derivative(self, z, y):
+        return losses.exp(z) - y
+
+
+def test_a_log_link_of_ones_own():
+    result = gdfast.fit([0, 0, 1, 1], [900, 1100, 3000, 5000], loss=Counts())
+    assert np.exp(result.predict([0, 1])) == pytest.approx([1000, 4000], rel=1e-6)

@@ -264,3 +264,34 @@ def test_a_wild_start_still_ends_at_the_optimum(loss, start):
     wild = np.random.default_rng(0).random(usual.coef.shape) * start
     result = gdfast.fit(X, y, loss=loss, alpha=1e-3, coef_init=wild)
     assert result.objective == pytest.approx(usual.objective, rel=1e-3 if loss == "hinge" else 1e-8)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.01])
+def test_float32_with_a_row_of_sentinels(alpha):
+    X, y = problem("squared_error", tables.correlated, 2000, 50)
+    X[0] = 999_999_999
+    assert_optimal("squared_error", X.astype(np.float32), y, alpha)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
+@pytest.mark.parametrize("duration", [1.0, 100.0])
+def test_l1_on_start_and_end_times(loss, duration):
+    rng = np.random.default_rng(0)
+    start, length = 1.6e9 + rng.uniform(0, 1e8, 300), rng.uniform(0, duration, 300)
+    X, y = (
+        np.column_stack([start, start + length]),
+        reference.targets(loss, 4 * length / duration - 2, rng),
+    )
+    # The same penalty, to eight digits, on columns that are far from collinear.
+    best = reference.optimum(loss, np.column_stack([start * 1e3, length / 2]), y, 1e-4, 1.0)
+    result = gdfast.fit(X, y, loss=loss, alpha=1e-4, l1_ratio=1)
+    assert result.converged
+    assert result.objective == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_hinge_with_one_overwhelming_weight(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(7, 2)) * [1e-2, 20], np.array([1, 0, 0, 1, 1, 0, 0])
+    weights = np.array([1, 1, 1, 1, 1e7, 1, 1])
+    assert_optimal("hinge", X, y, 0.01, 1.0, weights)

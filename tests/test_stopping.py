@@ -141,3 +141,30 @@ def test_minimize_checks_what_the_function_returns():
         gdfast.minimize(lambda x: (0.0, np.zeros(3)), [0, 0], learning_rate=0.1)
     with pytest.raises(ValueError, match="NaN or infinity at x0"):
         gdfast.minimize(lambda x: (np.nan, x), [0, 0], learning_rate=0.1)
+
+
+@pytest.mark.parametrize(("shift", "max_iter"), [(-9.0, 1000), (-1e6, 35)])
+def test_minimize_blows_up_from_zero_or_below(shift, max_iter):
+    with pytest.raises(gdfast.DivergenceError):
+        gdfast.minimize(
+            lambda x: (bowl(x)[0] + shift, bowl(x)[1]), [0.0], learning_rate=1.1, max_iter=max_iter
+        )
+
+
+@pytest.mark.parametrize("batch_size", [None, 100])
+def test_a_ridge_can_blow_up_a_loss_of_bounded_slope(regression, batch_size):
+    with pytest.raises(gdfast.DivergenceError):
+        gdfast.fit(
+            *regression,
+            loss="huber",
+            alpha=2.1,
+            learning_rate=1,
+            max_iter=50,
+            batch_size=batch_size,
+        )
+
+
+def test_a_blow_up_that_is_still_below_the_start(regression):
+    X, y = regression
+    with pytest.raises(gdfast.DivergenceError):
+        gdfast.fit(X * 3, y + 1000, learning_rate=0.21, max_iter=40)

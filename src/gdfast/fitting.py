@@ -10,7 +10,7 @@ from gdfast import loading, losses, optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent
 from gdfast.errors import ConvergenceWarning, check_count, check_number
-from gdfast.loading import Dataset, inputs
+from gdfast.loading import Dataset, frames, inputs
 from gdfast.losses import BaseLoss, Perceptron
 from gdfast.optimizers import Optimizer
 from gdfast.penalty import Penalty
@@ -45,10 +45,11 @@ def gradient(
         parameters = np.zeros((n_outputs, rows.n_columns + 1))
         parameters[:, :-1] = inputs.as_parameters("theta", theta, (n_outputs, rows.n_columns))
         result = rows.sums(loss, parameters).gradient[:, :-1] / rows.weights.total
+        result = result.astype(np.result_type(rows.dtype, theta), copy=False)
     if not np.isfinite(result).all():
         rows.check_finite()
-        raise OverflowError("the gradient overflows float64 at this theta")
-    return result.reshape(theta.shape).astype(np.result_type(rows.dtype, theta), copy=False)
+        raise OverflowError(f"the gradient overflows {result.dtype} at this theta")
+    return result.reshape(theta.shape)
 
 
 def fit(
@@ -103,6 +104,7 @@ def fit(
         intercept=intercept,
         loss=loss,
         classes=dataset.classes,
+        columns=frames.column_names(X),
         objective=solution.objective,
         history=monitor.history,
         n_iter=monitor.n_iter,

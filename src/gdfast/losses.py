@@ -54,6 +54,8 @@ class BaseLoss:
     bounded_slope: ClassVar[bool] = False
     #: The largest second derivative, where there is one.
     max_curvature: ClassVar[float | None] = None
+    #: The curvature jumps, so that it says little about any other point.
+    piecewise: ClassVar[bool] = False
 
     def accepts(self, y: Array) -> Array | None:
         """Which targets are valid; None if all finite ones are."""
@@ -71,6 +73,19 @@ class BaseLoss:
 @dataclass(frozen=True)
 class Loss(BaseLoss, ABC):
     """A convex loss of one score. Subclasses give `value` and `derivative`."""
+
+    def __init_subclass__(cls) -> None:
+        """A new formula inherits nothing that was only true of the one that it replaces."""
+        inherited = getattr(super(cls, cls), "derivative", None)
+        if "derivative" in vars(cls) and not getattr(inherited, "__isabstractmethod__", False):
+            for name in (
+                "curvature",
+                "quadratic",
+                "unattained_minimum",
+                "bounded_slope",
+                "max_curvature",
+            ):
+                setattr(cls, name, vars(cls).get(name, getattr(Loss, name)))
 
     @abstractmethod
     def value(self, z: float, y: float) -> float:
@@ -108,6 +123,7 @@ class Huber(Loss):
     """r^2 / 2 where |r| = |z - y| <= delta, and delta (|r| - delta / 2) beyond."""
 
     delta: float = 1.0
+    piecewise = True
     bounded_slope = True
     max_curvature = 1.0
 
@@ -130,6 +146,7 @@ class SquaredEpsilonInsensitive(Loss):
     """max(0, |z - y| - epsilon)^2"""
 
     epsilon: float = 0.1
+    piecewise = True
     max_curvature = 2.0
 
     def __post_init__(self) -> None:
@@ -155,6 +172,7 @@ class KinkedLoss(Loss):
     """
 
     smoothing: float = field(default=0.0, kw_only=True, repr=False)
+    piecewise = True
     bounded_slope = True
 
     def ramp_slope(self, t: float, slope: float) -> float:
@@ -365,6 +383,7 @@ class Perceptron(Hinge):
 class SquaredHinge(BinaryLoss):
     """max(0, 1 - s z)^2"""
 
+    piecewise = True
     max_curvature = 2.0
 
     def value(self, z: float, y: float) -> float:
@@ -383,6 +402,7 @@ class ModifiedHuber(BinaryLoss):
     """max(0, 1 - s z)^2 where s z >= -1, and -4 s z below."""
 
     bounded_slope = True
+    piecewise = True
     max_curvature = 2.0
 
     def value(self, z: float, y: float) -> float:

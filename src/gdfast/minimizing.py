@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gdfast import optimizers, schedules
-from gdfast.arrays import Array
+from gdfast.arrays import Array, inner
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.errors import check_number
 from gdfast.kernels.update import update_once
@@ -88,12 +89,17 @@ class _FunctionRun(explicit.Run):
         return theta[0, :-1].reshape(self._shape).copy()
 
     def evaluate(self, theta: Array, gradient: Array) -> float:
-        value, slopes = self._function(self.point(theta))
+        returned = self._function(self.point(theta))
+        try:
+            value, slopes = returned
+            value = value if isinstance(value, float) else float(np.asarray(value).item())
+        except (TypeError, ValueError):
+            raise TypeError("value_and_grad must return one number and its gradient") from None
         slopes = np.asarray(slopes)
         if slopes.shape != self._shape and not slopes.size == gradient.size - 1 == 1:
             raise ValueError(f"the gradient has shape {slopes.shape} but x0 has {self._shape}")
         gradient[0, :-1] = slopes.ravel()
-        return value if isinstance(value, float) else float(np.asarray(value).item())
+        return value
 
     def epochs(self, limit: int) -> Epochs:
         """Steps of a cheap function run in bursts, whose checks then cost little."""
@@ -121,6 +127,15 @@ class _FunctionRun(explicit.Run):
         """NaN where the value is not finite."""
         gradient = np.zeros_like(theta)
         return gradient if math.isfinite(self.evaluate(theta, gradient)) else gradient * np.nan
+
+    @cached_property
+    def scale(self) -> float:
+        """A function may be zero at its start. Its first step shows how much it changes."""
+        gradient, rate = self.gradient(self.start), self.descent.schedule.initial
+        change = (
+            np.abs(gradient).sum() if self.descent.optimizer.adaptive else inner(gradient, gradient)
+        )
+        return max(abs(self.untrained), rate * float(change))
 
     def objective(self, theta: Array) -> float:
         return float(self.evaluate(theta, np.zeros_like(theta)))

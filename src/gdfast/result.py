@@ -7,6 +7,7 @@ import numpy as np
 
 from gdfast import loading
 from gdfast.arrays import Array
+from gdfast.loading import frames
 from gdfast.losses import BaseLoss, LogLoss, Multinomial
 from gdfast.persistence import Storable
 from gdfast.plot import plot_history
@@ -77,9 +78,13 @@ class FitResult(Result):
     classes: Array | None
     #: How often all of X was read.
     n_passes: int
+    #: The names of X's columns, if it had any.
+    columns: list[str] | None = None
 
     def decision_function(self, X: Any) -> Any:
         """The scores X @ coef.T + intercept."""
+        if self.columns and (names := frames.column_names(X)) and names != self.columns:
+            raise ValueError(f"X has the columns {names} but the model has {self.columns}")
         theta = np.column_stack([np.atleast_2d(self.coef), np.atleast_1d(self.intercept)])
         scores = loading.scores(X, theta)
         return scores[:, 0] if len(theta) == 1 else scores

@@ -38,6 +38,7 @@ from gdfast.kernels.selection import Consecutive, Listed
 from gdfast.losses import BaseLoss
 
 _GRAM_BLOCK = 128  # Rows that each visit to a tile of the Gram matrix must serve.
+_CALL_CYCLES = 3e8  # Ctrl-C is noticed between calls.
 _PARTIAL_SUM_BYTES = 512 << 20  # For all threads together.
 
 
@@ -187,7 +188,9 @@ class HostRows(Rows):
 
         def part(start: int, stop: int) -> list[Array]:
             sums = [np.zeros(shape) for shape in shapes]
-            task(start, stop, *sums)
+            length = max(int(_CALL_CYCLES / row_cycles), _GRAM_BLOCK)
+            for first in range(start, stop, length):
+                task(first, min(first + length, stop), *sums)
             return sums
 
         def combine(totals: list[Array], sums: list[Array]) -> list[Array]:

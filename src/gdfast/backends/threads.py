@@ -4,6 +4,7 @@ Numba's own `prange` aborts under concurrent callers or after a fork, depending 
 layer. Callers work alongside the pool, so a busy pool delays nobody and adds no threads.
 """
 
+import contextvars
 import functools
 import os
 import threading
@@ -89,8 +90,16 @@ def fold(
         work()
     finally:
         with lock:
-            waiting.clear()  # After Ctrl-C, the helpers stop at the end of their parts.
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+            waiting.clear()  # After Ctrl-C, the helpers finish their parts unwatched.
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
     return combined[0]
+
+
+def interruptibly(work: Callable[[], T]) -> T:
+    """Run long library calls on a thread of their own, so that Ctrl-C need not wait for them."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(contextvars.copy_context().run, work)  # NumPy keeps its errstate there.
+    pool.shutdown(wait=False)
+    return future.result()

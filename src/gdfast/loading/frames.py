@@ -17,6 +17,12 @@ def is_frame(data: Any) -> bool:
     return _belongs_to("pandas", data) or _belongs_to("polars", data)
 
 
+def column_names(data: Any) -> list[str] | None:
+    """Those of a frame, Dask's included, if they are all text."""
+    names = list(getattr(data, "columns", ()))
+    return [str(n) for n in names] if names and all(isinstance(n, str) for n in names) else None
+
+
 def as_array(name: str, frame: Any) -> Array:
     """float32 if every column is, and float64 otherwise. Missing values become NaN."""
     dtypes = set(frame.dtypes)

@@ -9,12 +9,13 @@ from gdfast.arrays import EPSILON, Array
 from gdfast.backends.base import Rows
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.errors import DivergenceError
+from gdfast.optimizers import GD
 from gdfast.solvers.monitor import Monitor, Solution
 from gdfast.solvers.stable_step import stable_step
 
 _FIRST_BURST = 32
-#: As multiples of the objective before any training: no run comes back from the first, and a run
-#: that can run away has done so if it ends above the second.
+#: Rises, as multiples of the objective before any training: no run comes back from the first, and
+#: a run that can run away has done so if it ends above the second.
 _HOPELESS, _BLOWN_UP = 1e15, 100.0
 _RISING_EPOCHS = 5
 _FEW_ROWS = 256
@@ -41,8 +42,13 @@ class Run(ABC):
 
     @cached_property
     def untrained(self) -> float:
-        """The size of the objective before any training."""
-        return abs(self.objective(self.start))
+        """The objective before any training."""
+        return self.objective(self.start)
+
+    @property
+    def scale(self) -> float:
+        """The size against which a rise above `untrained` is judged."""
+        return abs(self.untrained)
 
     def plainly_trained(self, objective: float) -> bool:
         """A cheap test that saves working out `untrained`."""
@@ -76,8 +82,8 @@ class RowsRun(Run):
     @cached_property
     def untrained(self) -> float:
         # A start near the optimum must not make ordinary noise look like a blow-up.
-        at_zero = abs(self.objective(np.zeros_like(self.start)))
-        return max(at_zero, abs(self.objective(self.start))) if self.start.any() else at_zero
+        at_zero = self.objective(np.zeros_like(self.start))
+        return max(at_zero, self.objective(self.start)) if self.start.any() else at_zero
 
     def plainly_trained(self, objective: float) -> bool:
         if self.rows.weights.n_rows <= _FEW_ROWS:
@@ -129,8 +135,8 @@ def solve(run: Run, tol: float | None, monitor: Monitor) -> Solution:
 def _count_sound(run: Run, objectives: Array, thetas: Array, first: float) -> int:
     """How many epochs come before the first that blew up."""
     sound = np.isfinite(objectives) & np.isfinite(thetas).reshape(len(thetas), -1).all(axis=1)
-    if (objectives > _HOPELESS * abs(first)).any() and run.untrained > 0:
-        sound &= objectives <= _HOPELESS * run.untrained
+    if (objectives > _HOPELESS * abs(first)).any() and run.scale > 0:
+        sound &= objectives - run.untrained <= _HOPELESS * run.scale
     return len(sound) if sound.all() else int(np.argmin(sound))
 
 
@@ -152,9 +158,14 @@ def _ended_badly(run: Run, objective: float, recent: Array) -> bool:
     if not np.isfinite(objective):
         return True
     descent = run.descent
-    if run.plainly_trained(objective) or objective <= run.untrained or run.untrained == 0:
+    capped_loss = descent.loss.bounded_slope and descent.schedule.initial * descent.penalty.l2 < 2
+    capped = descent.optimizer.adaptive or capped_loss
+    rises = np.diff([*recent, objective])
+    rising = not capped and len(rises) == _RISING_EPOCHS and bool((rises > 0).all())
+    # Plain batch descent never rises at a stable step. Momentum and noise do, for a while.
+    monotone = type(descent.optimizer) is GD and descent.steps_done == descent.epochs_done
+    if rising and monotone and rises[-1] > max(rises[0], 1e-9 * max(abs(objective), run.scale)):
+        return True
+    if run.plainly_trained(objective) or objective <= run.untrained or run.scale == 0:
         return False
-    if descent.optimizer.adaptive or descent.loss.bounded_slope:
-        return objective > _HOPELESS * run.untrained
-    rising = len(recent) == _RISING_EPOCHS and bool((np.diff([*recent, objective]) > 0).all())
-    return rising or objective > _BLOWN_UP * run.untrained
+    return rising or objective - run.untrained > (_HOPELESS if capped else _BLOWN_UP) * run.scale

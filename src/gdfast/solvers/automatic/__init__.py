@@ -18,7 +18,9 @@ def solve(problem: Problem, start: Array | None, tol: float | None, monitor: Mon
     """Descend until the estimated gap to the optimum is below `tol` times the objective."""
     phi = None if start is None else _admissible(problem, problem.centered(start))
     if _is_kinked(problem):
-        outcome = smoothing.descend(problem, phi, tol or DEFAULT_TOL, monitor)
+        outcome = smoothing.descend(
+            problem, phi, DEFAULT_TOL if tol is None else max(tol, _TIGHTEST_TOL), monitor
+        )
     else:
         tight = max(tol or 0.0, _TIGHTEST_TOL)
         outcome = working_set.descend(problem, phi, tight, monitor)

@@ -71,8 +71,12 @@ class Curvature:
                 doubt = 100.0
             else:  # Leave the verdict to a fuller model wherever there is one.
                 doubt = 1e4 if self.planner.cheapest_check() is None else 1e12
+        elif self.model.repair > 30:  # A far-out row stiffens one direction, its repair all.
+            doubt = 1e12
         elif self.age == 0 or (self.plan.sample_rows is None and self.problem.loss.quadratic):
             return step.gap
+        elif self.problem.loss.piecewise and self.plan.sample_rows is None:
+            doubt = 1e6  # One row that changed sides can take a direction's curvature with it.
         else:  # Slow progress shows that a sampled or stale model is off.
             doubt = min(max(5 * self.rate, 1.0) ** 3, 100.0)
         # `tol` leaves estimates a tenfold margin to the promised gap, which a proof does not need.
@@ -111,7 +115,10 @@ class Curvature:
         if l1:  # The optimum's L1 norm is at most the objective over l1.
             distance = np.abs(point.phi[:, :-1]).sum() + abs(point.value) / l1
             bound = min(bound, float(np.abs(slopes).max() * distance))
-        return bound + inner(intercepts, intercepts) / max(self.mean, 1e-300)
+        # No penalty holds the intercept, so its share rests on the curvature that the rows gave it.
+        damping = self.source.request.damping if self.source.request else 0.0
+        stale = 100.0 if self.age and self.problem.loss.piecewise else 1.0
+        return bound + stale * inner(intercepts, intercepts) / max(self.mean - 2 * damping, 1e-300)
 
 
 def build(

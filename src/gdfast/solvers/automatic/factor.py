@@ -22,6 +22,16 @@ class Evidence(NamedTuple):
     #: For each parameter, the penalty's curvature.
     ridge: Array
 
+    def restricted(self, kept: Array) -> "Evidence":
+        """The same, for a matrix of only some parameters."""
+
+        def root(directions: Array) -> Array:
+            whole = np.zeros((len(self.ridge), directions.shape[1]))
+            whole[kept] = directions
+            return self.root(whole)
+
+        return Evidence(root, self.rounding[kept], self.ridge[kept])
+
 
 class Factor:
     """Solves H x = g, for the lower triangle of H. Rank is decided after scaling its diagonal.

@@ -4,13 +4,16 @@ import functools
 
 import numpy as np
 
-from gdfast.arrays import Array
+from gdfast.arrays import EPSILON, Array
 from gdfast.backends.base import Moments
+from gdfast.backends.threads import interruptibly
 from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT
 from gdfast.solvers.automatic.factor import Evidence, Factor
 from gdfast.solvers.automatic.metrics import Factored
 from gdfast.solvers.automatic.models import Model, Proximal, QuasiNewton
 from gdfast.solvers.automatic.problem import Point, Problem
+
+_SLOW_FACTOR = 1000  # Columns from which LAPACK can hold up Ctrl-C.
 
 
 def factored_model(
@@ -22,28 +25,35 @@ def factored_model(
     n, pairs = problem.rows.n_columns, point.request.pairs
     blocks = [_bordered(problem, *moments) for moments in zip(*point.moments, strict=True)]
     own = [block for block, (a, b) in zip(blocks, pairs, strict=True) if a == b]
+    repair = 1.0
     for output, block in enumerate(own):
         diagonal = np.einsum("ii->i", block)[:n]
         if exact_diagonal is not None:
             # Rare values and far-out rows that the sample missed act like columns of their own.
             exact = exact_diagonal.second[output]
-            np.copyto(diagonal, exact, where=exact > 2 * diagonal)
+            missed = exact > 2 * diagonal
+            repair = np.max(exact / diagonal, where=missed & (diagonal > 0), initial=repair)
+            np.copyto(diagonal, exact, where=missed)
         diagonal += problem.penalty.l2
     hessians = own if len(own) == len(blocks) else [_coupled(problem, blocks, pairs)]
+    outputs = [None] if len(hessians[0]) > n + 1 else range(len(hessians))
+    evidence = [functools.cache(functools.partial(_evidence, problem, point, c)) for c in outputs]
+    model: Model
     if problem.penalty.kinked:
-        return Proximal(problem, hessians)
+        model = Proximal(problem, hessians, evidence)
+    else:
+        # What a sample shows as flat may hold a row that it missed, but no less than that.
+        null_curvature = 0.1 / problem.rows.weights.n_rows * is_sample
 
-    # What a sample shows as flat may hold a row that it missed, but no less than that.
-    null_curvature = 0.1 / problem.rows.weights.n_rows * is_sample
-    factors = [
-        Factor(
-            hessian,
-            functools.partial(_evidence, problem, point, None if len(hessian) > n + 1 else output),
-            null_curvature,
-        )
-        for output, hessian in enumerate(hessians)
-    ]
-    return QuasiNewton(problem, Factored(factors, len(hessians[0])))
+        def work() -> list[Factor]:
+            return [
+                Factor(h, rows, null_curvature) for h, rows in zip(hessians, evidence, strict=True)
+            ]
+
+        factors = interruptibly(work) if len(hessians[0]) > _SLOW_FACTOR else work()
+        model = QuasiNewton(problem, Factored(factors, len(hessians[0])))
+    model.repair = float(repair)
+    return model
 
 
 def _bordered(problem: Problem, first: Array, second: Array) -> Array:
@@ -92,6 +102,10 @@ def _evidence(problem: Problem, point: Point, output: int | None) -> Evidence:
             scores -= np.einsum("ci,cir->ir", block[SCORE], scores)
         return (scores * np.sqrt(weights)[:, :, None]).reshape(-1, directions.shape[1])
 
-    rounding = 4 * np.finfo(rows.dtype).eps * np.sqrt(weights @ squares)
+    rounding = 4 * EPSILON * np.sqrt(weights @ squares)
+    if problem.minimum_norm and problem.fit_intercept and not sample.matrix.is_sparse:
+        # A column computed from others in float32 depends on them only to that precision.
+        typical = np.sqrt(weights.sum(axis=1, keepdims=True) * np.median(squares, axis=0))
+        rounding = np.maximum(rounding, 4 * np.finfo(rows.dtype).eps * typical)
     ridge = np.append(np.full(n, problem.penalty.l2), 0.0)
     return Evidence(root, np.pad(rounding, ((0, 0), (0, 1))).ravel(), np.tile(ridge, len(weights)))

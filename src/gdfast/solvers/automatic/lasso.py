@@ -4,12 +4,17 @@ Coordinate descent finds which coefficients are zero, and Newton steps on the ot
 its slowness where columns are correlated.
 """
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array, inner
 from gdfast.kernels.coordinates import coordinate_sweeps
+from gdfast.solvers.automatic.factor import Evidence, Factor
 
+_FLAT = 1e-9  # A scaled curvature that the jitter starts to distort.
 _ROUNDS = 50
 _PINS = 100
 _JITTER = 1e-13
@@ -32,15 +37,21 @@ def minimize_quadratic(
     sweeps = 10 + len(x) // 20  # About the price of one factorisation.
     for _ in range(_ROUNDS):
         settled = coordinate_sweeps(hessian, gradient, x, l1, lowest, enough, sweeps)
-        gain = _descend_on_face(hessian, gradient, x, l1, lowest)
-        if solved := settled and gain <= 1e3 * enough:
+        gain, flat = _descend_on_face(hessian, gradient, x, l1, lowest)
+        solved = settled and gain <= 1e3 * enough and not flat
+        if solved or flat:
             break
     return np.where(x == 0, 0.0, start + (x - initial) / scale), solved
 
 
-def _descend_on_face(hessian: Array, gradient: Array, x: Array, l1: Array, lowest: Array) -> float:
-    """Newton steps on the non-zero coefficients, dropping any that reach zero. Return the gain."""
-    kinked, total = (l1 > 0) | (lowest == 0), 0.0
+def _descend_on_face(
+    hessian: Array, gradient: Array, x: Array, l1: Array, lowest: Array
+) -> tuple[float, bool]:
+    """Newton steps on the non-zero coefficients, dropping any that reach zero.
+
+    Returns the gain, and whether those that remain are too nearly collinear for the matrix.
+    """
+    kinked, total, flat = (l1 > 0) | (lowest == 0), 0.0, False
     for _ in range(len(x) + 1):
         face = np.flatnonzero((x != 0) | ~kinked)
         if not len(face):
@@ -48,6 +59,7 @@ def _descend_on_face(hessian: Array, gradient: Array, x: Array, l1: Array, lowes
         values, block = x[face], hessian.take(face, axis=0).take(face, axis=1)
         slope = gradient[face] + l1[face] * np.sign(values)
         upper, newton, failed = lapack.dposv((block + 1e-12 * np.eye(len(face))).T, -slope)
+        flat = bool(failed or upper.diagonal().min() ** 2 < _FLAT)
         if failed:
             break
         crossing = kinked[face] & ((values + newton) * values < 0)
@@ -64,7 +76,35 @@ def _descend_on_face(hessian: Array, gradient: Array, x: Array, l1: Array, lowes
         total += max(gains)
         if not crossing.any():
             break
-    return total
+    return total, flat
+
+
+def step_on_flat_face(
+    hessian: Array,
+    gradient: Array,
+    start: Array,
+    end: Array,
+    l1: Array,
+    kinked: Array,
+    evidence: Callable[[], Evidence],
+) -> tuple[Array, float]:
+    """A Newton step, up to the first zero, on the coefficients in use at `start` or at `end`.
+
+    Its flat directions are measured on the rows. Returns the move and its predicted gain.
+    """
+    signs, move = np.sign(np.where(start != 0, start, end)), np.zeros_like(start)
+    face = np.flatnonzero((signs != 0) | ~kinked)
+    while len(face):
+        slope = gradient[face] + l1[face] * signs[face]
+        rows = functools.partial(lambda kept: evidence().restricted(kept), face)
+        newton = -Factor(hessian[np.ix_(face, face)], rows, 0.0).solve(slope[None])[0]
+        reach = np.where(kinked[face] & (newton * signs[face] < 0), -start[face] / newton, np.inf)
+        length = min(float(reach.min()), 1.0)
+        if length > 0:
+            move[face] = np.where(reach == length, -start[face], length * newton)
+            return move, -inner(slope, newton) * length * (1 - length / 2)
+        face = face[reach > 0]  # These were about to enter on the wrong side.
+    return move, 0.0
 
 
 def _walk(upper: Array, values: Array, newton: Array, kinked: Array) -> list[Array]:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.solvers.automatic.lasso import minimize_quadratic
+from gdfast.solvers.automatic.factor import Evidence
+from gdfast.solvers.automatic.lasso import minimize_quadratic, step_on_flat_face
 from gdfast.solvers.automatic.metrics import Diagonal, Metric
 from gdfast.solvers.automatic.problem import Point, Problem
 
@@ -21,6 +23,9 @@ class Step(NamedTuple):
 
 
 class Model(ABC):
+    #: The largest factor by which a sample's diagonal had to be raised.
+    repair = 1.0
+
     @abstractmethod
     def step(self, point: Point) -> Step: ...
 
@@ -94,8 +99,10 @@ class QuasiNewton(Model):
 class Proximal(Model):
     """A quadratic with the exact L1 term, which yields exact zeros. BFGS corrects its matrices."""
 
-    def __init__(self, problem: Problem, hessians: list[Array]) -> None:
-        self._problem = problem
+    def __init__(
+        self, problem: Problem, hessians: list[Array], evidence: Sequence[Callable[[], Evidence]]
+    ) -> None:
+        self._problem, self._evidence, self._resolved = problem, evidence, True
         self._hessians = [np.tril(lower) + np.tril(lower, -1).T for lower in hessians]
         self._side = len(hessians[0])
         penalized = np.arange(self._side) % (problem.rows.n_columns + 1) < problem.rows.n_columns
@@ -111,12 +118,21 @@ class Proximal(Model):
                 hessian, gradient, start, self._l1, self._lowest, point.value
             )
             move, complete = end - start, complete and solved
-            gap -= inner(move, gradient + 0.5 * np.einsum("ij,j", hessian, move))
-            gap -= inner(self._l1, np.abs(end) - np.abs(start))
+            gain = -inner(move, gradient + 0.5 * np.einsum("ij,j", hessian, move))
+            gain -= inner(self._l1, np.abs(end) - np.abs(start))
+            if not solved:
+                evidence = self._evidence[index % len(self._hessians)]
+                kinked = (self._l1 > 0) | (self._lowest == 0)
+                other = step_on_flat_face(hessian, gradient, start, end, self._l1, kinked, evidence)
+                move, gain = max((move, gain), other, key=lambda option: option[1])
             directions.append(move)
+            gap += gain
+        self._resolved = complete
         return Step(np.concatenate(directions).reshape(point.phi.shape), max(gap, 0.0), complete)
 
     def learn(self, move: Array, gradient_change: Array) -> None:
+        if not self._resolved:  # Along flat directions a change in the gradient is mostly rounding.
+            return
         sides = zip(*(a.reshape(-1, self._side) for a in (move, gradient_change)), strict=True)
         for index, (s, y) in enumerate(sides):
             hessian = self._hessians[index % len(self._hessians)]

@@ -69,7 +69,7 @@ class Planner:
         if not (plans := self._factored_plans()):
             return Plan(Shape.DIAGONAL)
         best = min(plans, key=self._total)
-        affordable = self._total(best) < max(12 * self.pass_cost, 4e6)
+        affordable = self._total(best) < max(12 * self.pass_cost, 1.5e7)
         if affordable or self.problem.minimum_norm:
             return best
         check, penalty = self.cheapest_check(), self.problem.penalty

@@ -66,6 +66,9 @@ class Problem:
         if not (np.isfinite(magnitude).all() and np.isfinite(probe.y).all()):
             rows.check_finite()
             raise ValueError("X has values too large to square in float64; rescale them")
+        faint = magnitude < 1e-150
+        if faint.any() and abs(probe.matrix.X[:, faint]).sum() > 0:
+            raise ValueError("X has a column too small to square in float64; rescale it")
         center *= fit_intercept
         return cls(
             rows, loss, penalty, fit_intercept, n_outputs, probe, center, magnitude, minimum_norm
@@ -83,6 +86,9 @@ class Problem:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
         if self.fit_intercept:
             phi[:, -1] = self.loss.constant_score(self.probe.y)
+            if not type(self.loss).__module__.startswith("gdfast."):  # It may have any link.
+                at_guess, at_zero = (self.probe.sums(self.loss, p).loss for p in (phi, 0 * phi))
+                phi *= at_guess <= at_zero
         return phi
 
     def uncentered(self, phi: Array) -> Array:

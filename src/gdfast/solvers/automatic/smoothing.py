@@ -94,9 +94,10 @@ class _Sharpening:
 
         dual = outcome.point.value + 0.5 * self.smoothing * outcome.point.squared_slope
         gap = min(point.value - dual + outcome.gap, point.value)
-        rounding = 16 * problem.score_rounding(self.start)
-        allowed = target * point.value + rounding
-        reason = "tol" if point.value <= rounding else outcome.reason
+        rounding = problem.score_rounding(self.start)
+        fits_exactly = point.value <= 16 * rounding
+        allowed = math.inf if fits_exactly else target * point.value + rounding
+        reason = "tol" if fits_exactly else outcome.reason
         self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
         proven = curvature and whole and gap + curvature.proven_gap(outcome.point) <= allowed
         self.finished = reason != "tol" or bool(gap <= allowed and (self.tight or proven))
