@@ -295,3 +295,9 @@ def test_hinge_with_one_overwhelming_weight(seed):
     X, y = rng.normal(size=(7, 2)) * [1e-2, 20], np.array([1, 0, 0, 1, 1, 0, 0])
     weights = np.array([1, 1, 1, 1, 1e7, 1, 1])
     assert_optimal("hinge", X, y, 0.01, 1.0, weights)
+
+
+def test_a_slow_diagonal_gives_way_to_a_factor():
+    X, y = problem("poisson", tables.far_out_rows, 200, 450)
+    best = gdfast.fit(X, y, loss="poisson", alpha=1e-3).objective
+    assert_optimal("poisson", sparse.csr_array(X), y, 1e-3, best=best)

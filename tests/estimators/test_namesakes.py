@@ -31,7 +31,11 @@ def test_scikit_learns_checks(name):
 @EACH_ESTIMATOR
 def test_parameters_attributes_and_methods(name):
     ours, theirs = make(name), make(name, linear_model)
-    different = {"learning_rate", "eta0"} | ({"penalty", "l1_ratio"} if "Logis" in name else set())
+    different = {"learning_rate", "eta0"} | (
+        {"penalty", "l1_ratio", "C", "dual", "intercept_scaling", "solver"}
+        if "Logis" in name
+        else set()
+    )
     assert theirs.get_params().keys() <= ours.get_params().keys()
     for key in theirs.get_params().keys() - different:
         assert getattr(ours, key) == getattr(theirs, key)
@@ -102,12 +106,11 @@ def test_the_duality_gap_bounds_the_distance_to_the_optimum(form):
     [
         {"C": 0.05},
         {"C": np.inf},
-        {"penalty": None},
         {"fit_intercept": False},
         {"class_weight": "balanced"},
         {"class_weight": {"low": 4}},
-        {"penalty": "l1", "C": 0.01, "solver": "saga"},
-        {"penalty": "elasticnet", "l1_ratio": 0.5, "C": 0.01, "solver": "saga"},
+        {"l1_ratio": 1, "C": 0.01, "solver": "saga"},
+        {"l1_ratio": 0.5, "C": 0.01, "solver": "saga"},
     ],
     ids=str,
 )
@@ -127,6 +130,22 @@ def test_l1_ratio_alone_selects_logistic_regressions_penalty():
     named = gdfast.LogisticRegression("l1", C=0.05).fit(X, y)
     assert_same_model(gdfast.LogisticRegression(l1_ratio=1, C=0.05).fit(X, y), named)
     assert (named.coef_ == 0).any()
+
+
+@pytest.mark.parametrize(
+    ("spelling", "usual"),
+    [
+        ({"alpha": 20}, {"C": 0.05}),
+        ({"alpha": 0}, {"C": np.inf}),
+        ({"penalty": None}, {"C": np.inf}),
+        ({"penalty": "elasticnet", "l1_ratio": 0.5}, {"l1_ratio": 0.5}),
+    ],
+)
+def test_each_releases_names_for_logistic_regressions_penalty(spelling, usual):
+    X, y = base_data(gdfast.LogisticRegression())
+    assert_same_model(
+        *(gdfast.LogisticRegression(**names).fit(X, y) for names in (spelling, usual))
+    )
 
 
 def test_sgd_regressor_reaches_the_elastic_net():

@@ -17,14 +17,15 @@ _MAX_ITER = 100
 class LogisticRegression(LinearClassifier):
     """Minimise C sum(log loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|_2^2 / 2.
 
-    Takes the parameters of `sklearn.linear_model.LogisticRegression`, and `device`.
+    Takes the parameters of `sklearn.linear_model.LogisticRegression`, and `device`. `alpha` is
+    1 / C, its name from scikit-learn 1.10 on.
     """
 
     _checks: ClassVar = {
         **parameters.CHECKS,
         "penalty": parameters.optional(parameters.one_of("l2", "l1", "elasticnet", "deprecated")),
         "solver": parameters.one_of(
-            "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
+            "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
         ),
     }
 
@@ -33,6 +34,7 @@ class LogisticRegression(LinearClassifier):
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -49,6 +51,7 @@ class LogisticRegression(LinearClassifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -66,13 +69,15 @@ class LogisticRegression(LinearClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one score for two classes, or one for each of more."""
         self._check_parameters()
+        if self.C != 1 and self.alpha != 1:
+            raise ValueError("set either C or alpha, which is 1 / C, but not both")
         table, labels = tables.read(X), Labels.of(y)
         class_weights = labels.class_weights(self.class_weight, sample_weight)
         loss = LogLoss() if len(labels.classes) == 2 else Multinomial()
         dataset = self._load(
             table, labels.codes, labels.weighted(class_weights, sample_weight), loss
         )
-        alpha = 0.0 if self.penalty is None else 1.0 / (self.C * dataset.rows.weights.total)
+        alpha = 0.0 if self.penalty is None else self.alpha / (self.C * dataset.rows.weights.total)
         l1_ratio = self.l1_ratio or 0.0 if self.penalty == "deprecated" else self.l1_ratio
         penalty = Penalty.elastic_net(alpha, parameters.l1_share(self.penalty, l1_ratio))
         start = self._warm_start(table, dataset.n_outputs)

@@ -148,7 +148,10 @@ def build(
         source = small.evaluate(point.phi, request(plan.shape))
         point = _with_moments(problem, point, request(Shape.DIAGONAL))
         model = factored_model(small, source, point.moments, is_sample=True)
-    return Curvature(planner, plan, model, damping, source), point
+    curvature = Curvature(planner, plan, model, damping, source)
+    if previous is not None and previous.plan == plan == Plan(Shape.DIAGONAL):
+        curvature.built_at = previous.built_at  # Its passes still count towards a better plan.
+    return curvature, point
 
 
 def _with_moments(problem: Problem, point: Point, wanted: MomentsRequest) -> Point:

@@ -175,7 +175,7 @@ class Newton:
         remaining = math.log(max(gap / max(target, 1e-300), 1.0)) / -math.log(curvature.rate)
         spent = self.problem.rows.n_passes - curvature.built_at
         # Early rates are unreliable, so spend half the cost on passes before trusting one.
-        proven_slow = remaining > cost + 2 and spent >= cost / 2
+        proven_slow = spent >= (cost / 2 if remaining > cost + 2 else 2 * cost + 10)
         if proven_slow or (only_doubt_remains and remaining > cost):
             return candidate
         # A diagonal is cheap enough to keep current while waiting for something better.
