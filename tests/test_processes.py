@@ -81,13 +81,17 @@ def test_ctrl_c(batch_size, n_rows):
 
 
 PROGRAM = """
-import sys, numpy, gdfast
+import sys
+# An editable install's import hook would overrule PYTHONPATH.
+sys.meta_path[:] = [finder for finder in sys.meta_path if isinstance(finder, type)]
+import numpy, gdfast
 print(gdfast.gradient(numpy.array([[1, 2], [3, 4]], sys.argv[1]), [0, 1], [1, 1]).tolist())
 """
 ANSWER = "[10.5, 15.0]\n"
 
 
 def start(dtype="float64", **environment):
+    environment.setdefault("PYTHONPATH", Path(gdfast.__file__).parents[1])
     return subprocess.Popen(
         [sys.executable, "-B", "-c", PROGRAM, dtype],
         env={**os.environ, **{name: str(value) for name, value in environment.items()}},
