@@ -33,7 +33,7 @@ def fit_with_numba_cuda(monkeypatch):
 
 
 def test_no_extra(fit_with_numba_cuda):
-    with pytest.raises(ImportError, match=r'needs numba-cuda: pip install "gdfast\[cu12\]"'):
+    with pytest.raises(ImportError, match=r'needs numba-cuda: .* pip install ".\[cu12\]"'):
         fit_with_numba_cuda(None)
 
 

@@ -39,9 +39,8 @@ def test_parameters_attributes_and_methods(name):
     assert theirs.get_params().keys() <= ours.get_params().keys()
     for key in theirs.get_params().keys() - different:
         assert getattr(ours, key) == getattr(theirs, key)
-    assert list(inspect.signature(ours.fit).parameters) == list(
-        inspect.signature(theirs.fit).parameters
-    )
+    named = [name for name in inspect.signature(theirs.fit).parameters if name != "params"]
+    assert list(inspect.signature(ours.fit).parameters) == named
     for model in (ours, theirs):
         model.fit(*base_data(model))
     public = {key for key in dir(theirs) if key[0] != "_" and hasattr(theirs, key)}

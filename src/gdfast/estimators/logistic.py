@@ -86,6 +86,7 @@ class LogisticRegression(LinearClassifier):
         )
         self._adopt(table, fit)
         self.classes_, self.n_iter_ = labels.classes, np.array([fit.n_iter], np.int32)
+        self.solver_ = "gdfast"
         return self
 
     def predict_proba(self, X: Any) -> Any:

@@ -4,7 +4,7 @@ from importlib import metadata
 
 import numpy as np
 
-INSTALL = 'pip install "gdfast[cu12]", or "gdfast[cu13]" for CUDA 13'
+INSTALL = 'in a clone of gdfast, pip install ".[cu12]", or ".[cu13]" for CUDA 13'
 
 
 def check_packages() -> None:
