@@ -33,7 +33,7 @@ LAYOUTS = {
     "CSR64": wide_indices,
 }
 SHAPES = [
-    *itertools.product([1, 2, 3, 5, 7, 130], [1, 2, 3, 4, 5, 8, 9, 17]),
+    *itertools.product([1, 2, 3, 5, 7, 130], [1, 2, 3, 4, 7, 8, 9, 16, 17, 24, 25]),
     (1030, 31),
     (9001, 70),
 ]

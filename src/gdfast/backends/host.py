@@ -22,7 +22,7 @@ from gdfast.backends.descent import Descent, Epochs
 from gdfast.backends.host_epochs import EpochRunner
 from gdfast.backends.matrix import HostMatrix, check_finite, pad_columns
 from gdfast.backends.threads import fold
-from gdfast.jit.simd import LANES, padded
+from gdfast.jit.simd import padded
 from gdfast.kernels import curvature
 from gdfast.kernels.block import (
     SCORE,
@@ -141,8 +141,7 @@ class HostRows(Rows):
 
     def _sums_with_moments(self, loss: BaseLoss, theta: Array, request: MomentsRequest) -> Sums:
         n, n_pairs, matrix = self.n_columns, len(request.pairs), self.matrix
-        tiled = padded(n, curvature.TILE)
-        width = padded(n + 1, curvature.TILE)
+        tiled, width = padded(n), padded(n + 1)
         slopes, curvatures = compile_slopes(loss), compile_curvatures(loss)
         padded_theta, center = pad_columns(theta), pad_columns(request.center, width)
         rows, length = Consecutive(matrix.n_rows), matrix.block_length(len(theta))
@@ -167,9 +166,7 @@ class HostRows(Rows):
                 )
                 curvature.sparse_curvature_pass(*common, moments, row)
             else:
-                # The spare rows keep panels from landing on the same lines of the cache.
-                panels = np.zeros((tiled // LANES, length + 2, LANES))
-                curvature.dense_curvature_pass(*common, moments, panels)
+                curvature.dense_curvature_pass(*common, moments, curvature.new_panels(n, length))
 
         cycles = matrix.row_cycles(len(theta) + n_pairs)
         if request.full:

@@ -1,30 +1,38 @@
-"""Four float64 lanes as a Numba type.
+"""Eight float64 lanes, one cache line, as a Numba type.
 
 LLVM's own vectoriser leaves rows of a few columns to a scalar remainder loop, so the dense
-kernels spell their vectors out. Positions count elements from the start of a C-contiguous array of
-any shape. float32 widens as it is loaded. `NUMBA_BOUNDSCHECK=1` checks every access.
+kernels spell their vectors out. Where registers are narrower, LLVM splits each vector over several.
+Positions count elements from the start of a C-contiguous array of any shape. float32 widens as it
+is loaded. `NUMBA_BOUNDSCHECK=1` checks every access.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
+import numpy as np
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-LANES = 4
+from gdfast.arrays import Array
+
+LANES = 8
 LINE_BYTES = 64  # Of the cache.
+_FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+#: Running sums that keep the processor busy and still fit its registers. No result depends on it.
+TILE_ROWS = 8 if "+avx512f" in _FEATURES else 4
 _INT32 = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _Vector(types.Type):
     def __init__(self) -> None:
-        super().__init__("float64x4")
+        super().__init__("float64x8")
 
 
 @register_model(_Vector)
@@ -52,9 +60,17 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 
 
-def padded(count: int, multiple: int = LANES) -> int:
+def padded(count: int) -> int:
     """Round `count` up to whole vectors."""
-    return -(-count // multiple) * multiple
+    return -(-count // LANES) * LANES
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Zeros that start on a cache line. A vector across two lines takes twice as long to move."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LANES)
+    start = -spare.ctypes.data % LINE_BYTES // 8
+    return spare[start : start + size].reshape(shape)
 
 
 def element_pointer(
@@ -73,7 +89,7 @@ def element_pointer(
 
 
 def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(left, right, ir.VectorType(_INT32, LANES)(lanes))
+    return builder.shuffle_vector(left, right, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
 def _splat(builder: Any, scalar: Any) -> Any:
@@ -93,6 +109,20 @@ def _widen(builder: Any, lanes: Any) -> Any:
 def _as_vector_pointer(context: Any, builder: Any, array_type: Any, pointer: Any) -> Any:
     lanes = ir.VectorType(context.get_data_type(array_type.dtype), LANES)
     return builder.bitcast(pointer, lanes.as_pointer())
+
+
+@intrinsic
+def opaque(typing_context: Any, counter: Any) -> Any:
+    """`counter` itself, hidden from LLVM so that it leaves a loop as it is written.
+
+    Unrolled loops take longer to compile, and on short rows to enter, than they save.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        nothing = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(nothing, "", "=r,0", args, side_effect=False)
+
+    return types.intp(types.intp), generate
 
 
 @intrinsic
@@ -133,7 +163,7 @@ def put(typing_context: Any, array: Any, position: Any, value: Any) -> Any:
 
 @intrinsic
 def load(typing_context: Any, array: Any, position: Any) -> Any:
-    """Read four elements."""
+    """Read a vector's worth of elements."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = element_pointer(context, builder, array, args, LANES)
@@ -145,11 +175,11 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
 
 @intrinsic
 def load_first(typing_context: Any, array: Any, position: Any, count: Any) -> Any:
-    """Read `count` elements, or four if that is fewer, and leave zero in the other lanes."""
+    """Read `count` elements, or a vector's worth if fewer, and leave zero in the other lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        four = args[2].type(LANES)
-        read = builder.select(builder.icmp_signed("<", args[2], four), args[2], four)
+        most = args[2].type(LANES)
+        read = builder.select(builder.icmp_signed("<", args[2], most), args[2], most)
         pointer = element_pointer(context, builder, array, args, read)
         pointer = _as_vector_pointer(context, builder, array, pointer)
         zeros = pointer.type.pointee(None)
@@ -166,7 +196,7 @@ def load_first(typing_context: Any, array: Any, position: Any, count: Any) -> An
 
 @intrinsic
 def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
-    """Write four elements of a float64 array."""
+    """Write a vector to a float64 array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = element_pointer(context, builder, array, args, LANES)
@@ -202,29 +232,66 @@ def weigh(typing_context: Any, values: Any, weights: Any) -> Any:
     return _vector(values, weights), generate
 
 
+def _fold(builder: Any, left: Any, right: Any, span: int) -> Any:
+    """Halve the lanes of two vectors side by side, by adding those that lie `span` apart."""
+    lanes = [lane for lane in range(2 * left.type.count) if not lane & span]
+    first, second = (_shuffle(builder, left, right, [i + by for i in lanes]) for by in (0, span))
+    return builder.fadd(first, second)
+
+
+def _halves(builder: Any, vector: Any) -> list[Any]:
+    half = vector.type.count // 2
+    return [_shuffle(builder, vector, vector, [*range(at, at + half)]) for at in (0, half)]
+
+
 @intrinsic
 def sum_lanes(typing_context: Any, vector: Any) -> Any:
     """Add up the lanes of one vector."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = builder.fadd(args[0], _shuffle(builder, args[0], args[0], [2, 3, 2, 3]))
-        return builder.fadd(*(builder.extract_element(halves, _INT32(lane)) for lane in (0, 1)))
+        total = args[0]
+        while total.type.count > 1:
+            total = builder.fadd(*_halves(builder, total))
+        return builder.extract_element(total, _INT32(0))
 
     return types.float64(_vector), generate
 
 
 @intrinsic
-def sum_lanes_of_each(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    """Add up the lanes of four vectors, and return the four sums as one vector."""
+def store_sums(typing_context: Any, array: Any, position: Any, vectors: Any) -> Any:
+    """Write the `sum_lanes` of each of four vectors, for far less than four times its cost."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[2])
+        pairs = _fold(builder, _fold(builder, a, b, 4), _fold(builder, c, d, 4), 2)
+        low, high = _halves(builder, pairs)
+        sums = _fold(builder, low, high, 1)
+        pointer = element_pointer(context, builder, array, args, 4)
+        builder.store(sums, builder.bitcast(pointer, sums.type.as_pointer()), align=1)
+
+    return types.void(array, types.intp, types.UniTuple(_vector, 4)), generate
+
+
+@intrinsic
+def zero_tile(typing_context: Any) -> Any:
+    """A tuple of `TILE_ROWS` vectors."""
+    tile = types.UniTuple(_vector, TILE_ROWS)
+    return tile(), lambda context, *_: context.get_constant_null(tile)
+
+
+@intrinsic
+def add_outer(typing_context: Any, tile: Any, array: Any, position: Any, vector: Any) -> Any:
+    """The tile with `array[position + k] * vector` added to each row k."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        def fold(left: Any, right: Any, *orders: list[int]) -> Any:
-            return builder.fadd(*(_shuffle(builder, left, right, order) for order in orders))
+        pointer = element_pointer(context, builder, array, args[1:], tile.count)
+        rows, fuse = cgutils.unpack_tuple(builder, args[0]), ("contract",)
+        for k, row in enumerate(rows):
+            factor = _splat(builder, builder.load(builder.gep(pointer, [_INT32(k)])))
+            rows[k] = builder.fadd(row, builder.fmul(factor, args[3], flags=fuse), flags=fuse)
+        return context.make_tuple(builder, tile, rows)
 
-        pairs = [fold(*args[i : i + 2], [0, 4, 2, 6], [1, 5, 3, 7]) for i in (0, 2)]
-        return fold(pairs[0], pairs[1], [0, 1, 6, 7], [2, 3, 4, 5])
-
-    return _vector(a, b, c, d), generate
+    return tile(tile, array, types.intp, _vector), generate
 
 
 @intrinsic

@@ -10,14 +10,26 @@ from typing import NamedTuple
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, kernel
-from gdfast.jit.simd import LANES, get, load, put, splat, store, sum_lanes, weigh
+from gdfast.jit.simd import (
+    LANES,
+    TILE_ROWS,
+    add_outer,
+    aligned_zeros,
+    get,
+    load,
+    padded,
+    prefetch,
+    put,
+    splat,
+    store,
+    sum_lanes,
+    weigh,
+    zero_tile,
+)
 from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT, apply
-from gdfast.kernels.dense import Vector
+from gdfast.kernels.dense import add_to
 from gdfast.kernels.fused import Data, add_block
 from gdfast.kernels.selection import Consecutive
-
-#: Moments are padded to whole tiles of this many columns.
-TILE = 2 * LANES
 
 
 class Moments(NamedTuple):
@@ -46,49 +58,35 @@ def _weigh_rows(moments: Moments, pair: int, block: Array, count: int, n_columns
     moments.first[pair, n_columns] += sum_lanes(total)
 
 
-@inline
-def _add_to(array: Array, at: int, left: Vector, right: Vector) -> None:
-    store(array, at, load(array, at) + left)
-    store(array, at + LANES, load(array, at + LANES) + right)
+def new_panels(n_columns: int, length: int) -> Array:
+    """Scratch for `RowMajor.pack` and, last, one panel under its weights."""
+    # The spare row keeps panels from landing on the same lines of the cache.
+    return aligned_zeros((padded(n_columns) // LANES + 1, length + 1, LANES))
 
 
 @inline
-def _add_columns(panels: Array, h: Array, count: int, first: Array, second: Array) -> None:
-    size = panels.shape[1] * LANES
-    for panel in range(0, panels.shape[0], 2):
-        left_sum = right_sum = left_squares = right_squares = splat(0.0)
+def _add_panels(panels: Array, h: Array, count: int, first: Array, second: Array) -> None:
+    """The Gram matrix is summed in tiles, each held in registers over the whole block."""
+    size, width, weighted = panels.shape[1] * LANES, second.shape[1], panels[-1]
+    for across in range(0, width, LANES):
+        sums = squares = splat(0.0)
         for i in range(count):
-            at, weight = panel * size + i * LANES, splat(get(h, i))
-            left, right = load(panels, at), load(panels, at + size)
-            left_sum += left * weight
-            right_sum += right * weight
-            left_squares += left * weight * left
-            right_squares += right * weight * right
-        _add_to(first, panel * LANES, left_sum, right_sum)
+            x = load(panels, across // LANES * size + i * LANES)
+            term = x * splat(get(h, i))
+            store(weighted, i * LANES, term)
+            sums, squares = sums + term, squares + term * x
+        add_to(first, across, sums)
         if second.shape[0] == 1:
-            _add_to(second, panel * LANES, left_squares, right_squares)
-
-
-@inline
-def _add_tiles(panels: Array, h: Array, count: int, second: Array) -> None:
-    """The Gram matrix in tiles of 4 by 8, each held in registers over the whole block."""
-    size, width = panels.shape[1] * LANES, second.shape[1]
-    for across in range(0, panels.shape[0], 2):
-        for down in range(across, panels.shape[0]):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
+            add_to(second, across, squares)
+            continue
+        for down in range(across, width, TILE_ROWS):
+            for k in range(TILE_ROWS):
+                prefetch(second, (down + k) * width + across)
+            tile, start = zero_tile(), down // LANES * size + down % LANES
             for i in range(count):
-                at, weight = across * size + i * LANES, splat(get(h, i))
-                left, right = load(panels, at) * weight, load(panels, at + size) * weight
-                at = down * size + i * LANES
-                a, b = splat(get(panels, at)), splat(get(panels, at + 1))
-                c, d = splat(get(panels, at + 2)), splat(get(panels, at + 3))
-                a0, a1, b0, b1 = a0 + a * left, a1 + a * right, b0 + b * left, b1 + b * right
-                c0, c1, d0, d1 = c0 + c * left, c1 + c * right, d0 + d * left, d1 + d * right
-            at = (down * width + across) * LANES
-            _add_to(second, at, a0, a1)
-            _add_to(second, at + width, b0, b1)
-            _add_to(second, at + 2 * width, c0, c1)
-            _add_to(second, at + 3 * width, d0, d1)
+                tile = add_outer(tile, panels, start + i * LANES, load(weighted, i * LANES))
+            for k in range(TILE_ROWS):
+                add_to(second, (down + k) * width + across, tile[k])
 
 
 @inline
@@ -105,7 +103,7 @@ def add_dense_rows(
     moments: Moments,
     panels: Array,
 ) -> None:
-    """`panels` is zeroed scratch for `RowMajor.pack`, with an even number of panels."""
+    """`panels` is from `new_panels`."""
     for first in range(start, stop, block.shape[2]):
         count = min(block.shape[2], stop - first)
         add_block(data, rows, first, count, loss, theta, block, gradient, totals)
@@ -114,9 +112,7 @@ def add_dense_rows(
         for pair in range(moments.pairs.shape[0]):
             _weigh_rows(moments, pair, block, count, data.X.n_columns)
             h, second = moments.row_weights, moments.second[pair]
-            _add_columns(panels, h, count, moments.first[pair], second)
-            if second.shape[0] > 1:
-                _add_tiles(panels, h, count, second)
+            _add_panels(panels, h, count, moments.first[pair], second)
 
 
 dense_curvature_pass = kernel(add_dense_rows)

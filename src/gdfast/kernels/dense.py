@@ -18,12 +18,13 @@ from gdfast.jit.simd import (
     leading_ones,
     load,
     load_first,
+    opaque,
     prefetch,
     put,
     splat,
     store,
+    store_sums,
     sum_lanes,
-    sum_lanes_of_each,
 )
 from gdfast.kernels.selection import Four, Selection, Two
 
@@ -31,12 +32,33 @@ Vector = Any
 
 
 @inline
-def _dot_four(x: Array, lines: Four, later: Two, length: int, v: Array) -> Vector:
-    """The dot products of four lines of `x` with `v`, which is padded with finite values."""
+def add_to(array: Array, at: int, vector: Vector) -> None:
+    store(array, at, load(array, at) + vector)
+
+
+@inline
+def _tail(length: int) -> int:
+    """Where a line's last vector starts. It may be partly empty, so its load is masked."""
+    return (length - 1) & -LANES
+
+
+@inline
+def _dot_four(x: Array, lines: Four, later: Two, length: int, v: Array, start: Vector) -> Any:
+    """Four vectors that add up to `start` plus the dot products of lines of `x` with `v`.
+
+    `v` is padded with finite values.
+    """
     a, b, c, d = lines
-    sum_a = sum_b = sum_c = sum_d = splat(0.0)
+    j = _tail(length)
+    prefetch(x, later[0] + j)
+    prefetch(x, later[1] + j)
+    factor, rest = load(v, j), length - j
+    sum_a = start + load_first(x, a + j, rest) * factor
+    sum_b = start + load_first(x, b + j, rest) * factor
+    sum_c = start + load_first(x, c + j, rest) * factor
+    sum_d = start + load_first(x, d + j, rest) * factor
     j = 0
-    while j + LANES <= length:
+    while j < _tail(length):
         prefetch(x, later[0] + j)
         prefetch(x, later[1] + j)
         factor = load(v, j)
@@ -44,33 +66,32 @@ def _dot_four(x: Array, lines: Four, later: Two, length: int, v: Array) -> Vecto
         sum_b += load(x, b + j) * factor
         sum_c += load(x, c + j) * factor
         sum_d += load(x, d + j) * factor
-        j += LANES
-    if j < length:
-        factor, rest = load(v, j), length - j
-        sum_a += load_first(x, a + j, rest) * factor
-        sum_b += load_first(x, b + j, rest) * factor
-        sum_c += load_first(x, c + j, rest) * factor
-        sum_d += load_first(x, d + j, rest) * factor
-    return sum_lanes_of_each(sum_a, sum_b, sum_c, sum_d)
+        j = opaque(j + LANES)
+    return sum_a, sum_b, sum_c, sum_d
 
 
 @inline
-def _add_four(x: Array, lines: Four, later: Two, length: int, factors: Any, out: Array) -> None:
-    """Add four lines of `x`, each times its factor, to the padded `out`."""
+def _add_four(x: Array, lines: Four, later: Two, length: int, factors: Any, out: Array) -> Vector:
+    """Add four lines of `x`, each times its factor, to `out`, but for the last vector.
+
+    That one is returned, for the caller to sum in a register: through memory, short lines would
+    each wait for the one before.
+    """
     a, b, c, d = lines
     p, q, r, s = splat(factors[0]), splat(factors[1]), splat(factors[2]), splat(factors[3])
     j = 0
-    while j + LANES <= length:
+    while j < _tail(length):
         prefetch(x, later[0] + j)
         prefetch(x, later[1] + j)
         total = load(x, a + j) * p + load(x, b + j) * q + load(x, c + j) * r + load(x, d + j) * s
-        store(out, j, load(out, j) + total)
-        j += LANES
-    if j < length:
-        rest = length - j
-        total = load_first(x, a + j, rest) * p + load_first(x, b + j, rest) * q
-        total = total + load_first(x, c + j, rest) * r + load_first(x, d + j, rest) * s
-        store(out, j, load(out, j) + total)
+        add_to(out, j, total)
+        j = opaque(j + LANES)
+    j = _tail(length)
+    prefetch(x, later[0] + j)
+    prefetch(x, later[1] + j)
+    rest = length - j
+    total = load_first(x, a + j, rest) * p + load_first(x, b + j, rest) * q
+    return total + load_first(x, c + j, rest) * r + load_first(x, d + j, rest) * s
 
 
 @inline
@@ -92,12 +113,11 @@ class RowMajor(NamedTuple):
 
     def score(self, rows: Selection, first: int, count: int, w: Array, scores: Array) -> None:
         intercept, quarter = get(w, self.n_columns), scores.size >> 2
-        i = 0
+        i, start = 0, leading_ones(1) * splat(intercept)
         while i + 4 <= count:
             lines = rows.four_starts(first + i, self.stride)
             later = rows.two_upcoming(first, i >> 2, quarter, 0, self.stride)
-            dots = _dot_four(self.values, lines, later, self.n_columns, w)
-            store(scores, i, dots + splat(intercept))
+            store_sums(scores, i, _dot_four(self.values, lines, later, self.n_columns, w, start))
             i += 4
         while i < count:
             row = rows.row(first + i)
@@ -107,13 +127,14 @@ class RowMajor(NamedTuple):
     def accumulate(
         self, rows: Selection, first: int, count: int, slopes: Array, gradient: Array
     ) -> None:
-        quarter = slopes.size >> 2
-        i = 0
+        n, quarter = self.n_columns, slopes.size >> 2
+        i, last = 0, splat(0.0)
         while i + 4 <= count:
             lines = rows.four_starts(first + i, self.stride)
             later = rows.two_upcoming(first, i >> 2, quarter, 2, self.stride)
-            _add_four(self.values, lines, later, self.n_columns, _four_values(slopes, i), gradient)
+            last += _add_four(self.values, lines, later, n, _four_values(slopes, i), gradient)
             i += 4
+        add_to(gradient, _tail(n), last)
         while i < count:
             row = rows.row(first + i)
             self.add_row(row, get(slopes, i), gradient, row)
@@ -125,45 +146,33 @@ class RowMajor(NamedTuple):
 
     def row_products(self, row: int, w: Array, upcoming: int) -> tuple[float, float]:
         """x·w and x·x. Prefetches the first half of row `upcoming`, as `add_row` does the rest."""
-        start, later = row * self.stride, upcoming * self.stride
-        dot = square = splat(0.0)
+        start, later, tail = row * self.stride, upcoming * self.stride, _tail(self.n_columns)
+        dot = square = odd_dot = odd_square = splat(0.0)  # More sums shorten the chain.
         j = 0
-        if self.n_columns >= 4 * LANES:  # More sums shorten the chain of additions.
-            odd_dot = odd_square = splat(0.0)
-            while j + 2 * LANES <= self.n_columns:
-                prefetch(self.values, later + (j >> 1))
-                x, odd = load(self.values, start + j), load(self.values, start + j + LANES)
-                dot, odd_dot = dot + x * load(w, j), odd_dot + odd * load(w, j + LANES)
-                square, odd_square = square + x * x, odd_square + odd * odd
-                j += 2 * LANES
-            dot, square = dot + odd_dot, square + odd_square
+        while j + 2 * LANES <= tail:
+            prefetch(self.values, later + (j >> 1))
+            x, odd = load(self.values, start + j), load(self.values, start + j + LANES)
+            dot, odd_dot = dot + x * load(w, j), odd_dot + odd * load(w, j + LANES)
+            square, odd_square = square + x * x, odd_square + odd * odd
+            j = opaque(j + 2 * LANES)
         prefetch(self.values, later + (j >> 1))
-        while j + LANES <= self.n_columns:
+        if j < tail:
             x = load(self.values, start + j)
-            dot += x * load(w, j)
-            square += x * x
-            j += LANES
-        if j < self.n_columns:
-            x = load_first(self.values, start + j, self.n_columns - j)
-            dot += x * load(w, j)
-            square += x * x
-        return sum_lanes(dot), sum_lanes(square)
+            dot, square = dot + x * load(w, j), square + x * x
+        x = load_first(self.values, start + tail, self.n_columns - tail)
+        odd_dot, odd_square = odd_dot + x * load(w, tail), odd_square + x * x
+        return sum_lanes(dot + odd_dot), sum_lanes(square + odd_square)
 
     def add_row(self, row: int, factor: float, w: Array, upcoming: int) -> None:
-        start, factors = row * self.stride, splat(factor)
+        start, factors, tail = row * self.stride, splat(factor), _tail(self.n_columns)
         later = upcoming * self.stride + (self.n_columns >> 1)
         j = 0
-        while j + 2 * LANES <= self.n_columns:
+        while j < tail:
             prefetch(self.values, later + (j >> 1))
-            store(w, j, load(w, j) + load(self.values, start + j) * factors)
-            j += LANES
-            store(w, j, load(w, j) + load(self.values, start + j) * factors)
-            j += LANES
+            add_to(w, j, load(self.values, start + j) * factors)
+            j = opaque(j + LANES)
         prefetch(self.values, upcoming * self.stride + self.n_columns - 1)
-        while j < self.n_columns:
-            x = load_first(self.values, start + j, self.n_columns - j)
-            store(w, j, load(w, j) + x * factors)
-            j += LANES
+        add_to(w, tail, load_first(self.values, start + tail, self.n_columns - tail) * factors)
 
     def entries(self, row: int) -> Two:
         """Where a row's entries start in `values`, and how many there are."""
@@ -173,14 +182,14 @@ class RowMajor(NamedTuple):
         return entry
 
     def pack(self, first: int, count: int, center: Array, panels: Array) -> None:
-        """Copy consecutive rows, less `center`, into panels[column // 4, row, column % 4]."""
+        """Copy consecutive rows, less `center`, into panels[column // 8, row, column % 8]."""
         panel_size = panels.shape[1] * LANES
         for i in range(count):
             start, at = (first + i) * self.stride, i * LANES
             j = 0
             while j + LANES <= self.n_columns:
                 store(panels, at, load(self.values, start + j) - load(center, j))
-                j += LANES
+                j = opaque(j + LANES)
                 at += panel_size
             if j < self.n_columns:
                 x = load_first(self.values, start + j, self.n_columns - j)
@@ -208,14 +217,15 @@ class ColumnMajor(NamedTuple):
     def score(self, rows: Selection, first: int, count: int, w: Array, scores: Array) -> None:
         for i in range(scores.size):
             put(scores, i, get(w, self.n_columns))
-        j = 0
+        j, last = 0, splat(0.0)
         while j < self.n_columns:
             lines, left = self.four_columns(j, first), self.n_columns - j
             a, b, c, d = _four_values(w, j)
             factors = (a, b if left > 1 else 0.0, c if left > 2 else 0.0, d if left > 3 else 0.0)
             later = (lines[0] + count, lines[1] + count)
-            _add_four(self.values, lines, later, count, factors, scores)
+            last += _add_four(self.values, lines, later, count, factors, scores)
             j += 4
+        add_to(scores, _tail(count), last)
 
     def accumulate(
         self, rows: Selection, first: int, count: int, slopes: Array, gradient: Array
@@ -224,8 +234,9 @@ class ColumnMajor(NamedTuple):
         while j < self.n_columns:
             lines = self.four_columns(j, first)
             later = (lines[2] + count, lines[3] + count)
-            dots = _dot_four(self.values, lines, later, count, slopes)
-            store(gradient, j, load(gradient, j) + dots * leading_ones(self.n_columns - j))
+            dots = _dot_four(self.values, lines, later, count, slopes, splat(0.0))
+            for k in range(min(4, self.n_columns - j)):
+                put(gradient, j + k, get(gradient, j + k) + sum_lanes(dots[k]))
             j += 4
 
     def pack(self, first: int, count: int, center: Array, panels: Array) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, inline_reduction, kernel
-from gdfast.jit.simd import LANES, get, leading_ones, load, put, splat, store
+from gdfast.jit.simd import get, put
 from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
 from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import Data
@@ -171,11 +171,10 @@ def _append(X: Csr, at: int, j: int, x: float) -> None:
 
 @inline
 def _tally(sums: Array, j: int, x: float, weight: float, row: int) -> None:
-    """All four of a column's sums in one load and one store."""
-    visit, first = leading_ones(1), leading_ones(2) - leading_ones(1)
-    second, last_row = leading_ones(3) - leading_ones(2), leading_ones(4) - leading_ones(3)
-    terms = visit + last_row * splat(row + 1.0) + (first + second * splat(x)) * splat(weight * x)
-    store(sums, LANES * j, load(sums, LANES * j) * leading_ones(3) + terms)
+    put(sums, 4 * j, get(sums, 4 * j) + 1.0)
+    put(sums, 4 * j + 1, get(sums, 4 * j + 1) + weight * x)
+    put(sums, 4 * j + 2, get(sums, 4 * j + 2) + weight * x * x)
+    put(sums, 4 * j + 3, row + 1.0)
 
 
 @kernel

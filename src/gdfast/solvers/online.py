@@ -18,7 +18,7 @@ from gdfast.arrays import Array
 from gdfast.backends.base import Moments, MomentsRequest, Rows, Sums
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix
-from gdfast.jit.simd import LANES, padded
+from gdfast.jit.simd import padded
 from gdfast.kernels import online as kernels
 from gdfast.kernels.block import compile_slopes, new_block
 from gdfast.kernels.dense import RowMajor
@@ -290,7 +290,7 @@ def _centered(piece: _Piece, center: Array) -> tuple[RowMajor | Csr, tuple[Any, 
         X, first, second = np.subtract(X, center, order="C"), np.zeros(n), np.zeros(n)
         kernels.add_squares(X, piece.weights, first, second)
         return RowMajor(X.ravel(), n, n), (count, first, second)
-    filled, sums = np.flatnonzero(center != 0), np.zeros((n, LANES))
+    filled, sums = np.flatnonzero(center != 0), np.zeros((n, 4))
     size = int(X.indptr[-1] - X.indptr[0]) + len(filled) * count
     out = Csr(np.empty(size), np.empty(size, np.int32), np.zeros(count + 1, np.int64), n)
     kernels.center_sparse_rows(Data(X, piece.y, piece.weights), center, filled, out, sums)
@@ -339,7 +339,7 @@ def _tally_errors(stream: Stream, piece: _Piece) -> Sums:
 
 
 def _is_small(piece: _Piece, stream: Stream) -> bool:
-    return len(piece.y) * stream.second.size < _FUSED_PRODUCTS or len(piece.y) < LANES
+    return len(piece.y) * stream.second.size < _FUSED_PRODUCTS or len(piece.y) < 4
 
 
 def _tally_small(stream: Stream, piece: _Piece) -> Array:

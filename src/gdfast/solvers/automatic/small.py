@@ -8,10 +8,10 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import pad_columns
-from gdfast.jit.simd import LANES, padded
+from gdfast.jit.simd import padded
 from gdfast.kernels import small_newton
 from gdfast.kernels.block import compile_curvatures, compile_slopes, new_block
-from gdfast.kernels.curvature import TILE, Moments
+from gdfast.kernels.curvature import Moments, new_panels
 from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data
 from gdfast.kernels.stepping import FIRST_DAMPING
@@ -100,7 +100,7 @@ def _objective(problem: Problem, rows: HostRows) -> small_newton.Objective:
 def _scratch(problem: Problem, theta: Array) -> small_newton.Scratch:
     n, k = problem.rows.n_columns, problem.n_outputs
     pairs = np.array([(a, b) for a in range(k) for b in range(0 if problem.coupled else a, a + 1)])
-    size, tiled, width = k * (n + 1), padded(n, TILE), padded(n + 1, TILE)
+    size, tiled, width = k * (n + 1), padded(n), padded(n + 1)
     moments = Moments(
         compile_curvatures(problem.loss),
         0.0,
@@ -112,7 +112,7 @@ def _scratch(problem: Problem, theta: Array) -> small_newton.Scratch:
     )
     return small_newton.Scratch(
         new_block(k, _BLOCK),
-        np.zeros((tiled // LANES, _BLOCK + 2, LANES)),
+        new_panels(n, _BLOCK),
         moments,
         np.empty_like(theta),
         np.zeros(3),
