@@ -92,3 +92,20 @@ def test_l1_under_every_rule_settles_on_the_lasso(rule):
     assert (best.coef == 0).any()
     np.testing.assert_array_equal(result.coef == 0, best.coef == 0)
     assert result.objective == pytest.approx(best.objective, rel=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3), (70_000,)])
+def test_minimize_lets_the_function_keep_and_overwrite_its_arrays(shape):
+    given, reused = [], np.empty(shape)
+
+    def bowl(x):
+        given.append(x)
+        reused[...] = x
+        x *= -1
+        return (reused**2).sum() / 2, reused
+
+    result = gdfast.minimize(bowl, np.ones(shape), learning_rate=0.5, max_iter=40, step_tol=2e-3)
+    assert (result.stop_reason, result.n_iter) == ("step_tol", 9)
+    np.testing.assert_array_equal(result.x, np.full(shape, 0.5**9))
+    for step, x in enumerate(given[:9]):
+        np.testing.assert_array_equal(x, np.full(shape, -(0.5**step)))

@@ -1,5 +1,6 @@
 """`minimize`: the update rules, schedules and stopping rules on any function."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from gdfast import optimizers, schedules
 from gdfast.arrays import Array, inner
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.errors import check_number
-from gdfast.kernels.update import update_once
+from gdfast.kernels.update import FREE_RULES, update_freely
 from gdfast.loading import inputs
 from gdfast.losses import BaseLoss
 from gdfast.optimizers import Optimizer
@@ -50,7 +51,7 @@ def minimize(
     x0 = inputs.as_numbers("x0", x0)
     if not x0.size:
         raise ValueError("x0 is empty")
-    theta = np.append(inputs.as_parameters("x0", x0.ravel(), (x0.size,)), 0.0)[None]
+    theta = inputs.as_parameters("x0", x0.ravel(), (1, x0.size))
     rule = optimizers.resolve(optimizer)
     schedule = schedules.resolve(1.0 if learning_rate is None else learning_rate)
     tol = None if tol is None else check_number("tol", tol)
@@ -83,50 +84,58 @@ class _FunctionRun(explicit.Run):
     ) -> None:
         super().__init__(descent)
         self._function, self._shape = function, shape
-        self._gradient = np.zeros_like(descent.theta)
+        self._rule = FREE_RULES.bind(descent.optimizer)
+        self._x = self.point(descent.theta)  # The function may keep or change what it is given.
+        # Fresh memory costs more than a step, so bursts take turns with two arrays.
+        burst = max(_BURST_ENTRIES // descent.theta.size, 1)
+        self._records = itertools.cycle(np.empty((2, burst, descent.theta.size)))
 
     def point(self, theta: Array) -> Array:
-        return theta[0, :-1].reshape(self._shape).copy()
+        return theta.reshape(self._shape).copy()
 
-    def evaluate(self, theta: Array, gradient: Array) -> float:
-        returned = self._function(self.point(theta))
+    def evaluate(self, x: Array) -> tuple[float, Array]:
+        """The value and the flat gradient, which the function's next call may overwrite."""
+        returned = self._function(x)
         try:
             value, slopes = returned
             value = value if isinstance(value, float) else float(np.asarray(value).item())
+            slopes = np.asarray(slopes, np.float64)
         except (TypeError, ValueError):
             raise TypeError("value_and_grad must return one number and its gradient") from None
-        slopes = np.asarray(slopes)
-        if slopes.shape != self._shape and not slopes.size == gradient.size - 1 == 1:
+        if slopes.shape != self._shape and not slopes.size == self.start.size == 1:
             raise ValueError(f"the gradient has shape {slopes.shape} but x0 has {self._shape}")
-        gradient[0, :-1] = slopes.ravel()
-        return value
+        return value, slopes.ravel()
 
     def epochs(self, limit: int) -> Epochs:
         """Steps of a cheap function run in bursts, whose checks then cost little."""
-        descent, theta = self.descent, self.descent.theta
-        rates = descent.rates(min(limit, max(_BURST_ENTRIES // theta.size, 1)), 1)[:, 0].tolist()
-        gradient, thetas = self._gradient, np.empty((len(rates), *theta.shape))
+        descent, before = self.descent, self.descent.theta[0]
+        thetas, fixed = next(self._records)[:limit], (self._rule, descent.state)
+        rates = descent.rates(len(thetas), 1)[:, 0].tolist()
         values: list[float] = []
-        fixed = descent.update, theta, gradient, descent.state
-        update = update_once.specialised(*fixed, 1, 1.0, 1.0)
+        update = update_freely.specialised(*fixed, before, before, before, self._x, 1, 1.0)
         deadline = time.perf_counter() + _BURST_SECONDS
-        for rate in rates:
+        for step, (rate, after) in enumerate(zip(rates, thetas, strict=True), descent.steps_done):
             try:
-                value = self.evaluate(theta, gradient)
+                value, gradient = self.evaluate(self._x)
             except OverflowError:  # Python's own floats raise where NumPy's give infinity.
-                value = math.inf
-            descent.steps_done = descent.epochs_done = descent.steps_done + 1
-            update(*fixed, descent.steps_done, rate, 1.0)
-            thetas[len(values)] = theta
+                value, gradient = math.inf, np.zeros_like(before)
+            del self._x  # Lets the allocator hand the same memory back.
+            self._x = np.empty(self._shape)
+            update(*fixed, before, gradient, after, self._x, step + 1, rate)
+            before = after
             values.append(value)
             if not math.isfinite(value) or time.perf_counter() > deadline:
                 break
-        return Epochs(np.array(values), thetas[: len(values)])
+        if descent.steps_done == 0:
+            self.untrained = values[0]
+        descent.theta = before[None]
+        descent.steps_done = descent.epochs_done = descent.steps_done + len(values)
+        return Epochs(np.array(values), thetas[: len(values), None])
 
     def gradient(self, theta: Array) -> Array:
         """NaN where the value is not finite."""
-        gradient = np.zeros_like(theta)
-        return gradient if math.isfinite(self.evaluate(theta, gradient)) else gradient * np.nan
+        value, gradient = self.evaluate(self.point(theta))
+        return gradient[None] * (1.0 if math.isfinite(value) else math.nan)
 
     @cached_property
     def scale(self) -> float:
@@ -138,7 +147,7 @@ class _FunctionRun(explicit.Run):
         return max(abs(self.untrained), rate * float(change))
 
     def objective(self, theta: Array) -> float:
-        return float(self.evaluate(theta, np.zeros_like(theta)))
+        return float(self.evaluate(self.point(theta))[0])
 
     def stable_step(self) -> float | None:
         """The reciprocal of the sharpest curvature at the start."""
@@ -147,7 +156,6 @@ class _FunctionRun(explicit.Run):
             raise ValueError("value_and_grad returns NaN or infinity at x0")
         nudge = _NUDGE * max(float(np.abs(self.start).max()), 1.0)
         direction = np.random.default_rng(0).normal(size=origin.shape)
-        direction[0, -1] = 0.0
         for _ in range(_POWER_ITERATIONS):
             moved = self.start + direction * (nudge / np.linalg.norm(direction))
             direction = (self.gradient(moved) - origin) / nudge

@@ -89,6 +89,27 @@ def _move_all(
     return 0.0
 
 
+def _move_freely(
+    constants: Any,
+    before: Any,
+    gradient: Any,
+    state: Any,
+    after: Any,
+    copy: Any,
+    size: int,
+    step: int,
+    rate: float,
+) -> float:
+    rule = unpack(constants)
+    corrections = rule.corrections(step)
+    for j in range(size):
+        direction, state[j], state[size + j] = rule.move(
+            gradient[j], state[j], state[size + j], corrections
+        )
+        after[j] = copy[j] = before[j] - rate * direction
+    return 0.0
+
+
 def _fill_rates(
     constants: Any, data: Any, n_epochs: int, n_steps: int, first_step: int, first_epoch: int
 ) -> float:
@@ -101,6 +122,7 @@ def _fill_rates(
 
 
 RULES = Template(_move_all, *[POINTER] * 4, *[INTEGER] * 4, *[REAL] * 4)
+FREE_RULES = Template(_move_freely, *[POINTER] * 5, INTEGER, INTEGER, REAL)
 _SCHEDULES = Template(_fill_rates, POINTER, *[INTEGER] * 4)
 
 
@@ -153,6 +175,21 @@ def apply_update(
 
 
 update_once = kernel(apply_update)
+
+
+@kernel
+def update_freely(
+    rule: Compiled,
+    state: Array,
+    before: Array,
+    gradient: Array,
+    after: Array,
+    copy: Array,
+    step: int,
+    rate: float,
+) -> None:
+    """Step variables that have no penalty or scale, into `after` and `copy` in one sweep."""
+    call(rule, (before, gradient, state, after, copy, before.size, step, rate))
 
 
 @kernel
