@@ -12,6 +12,7 @@ import gdfast
 from gdfast import loading, losses
 from gdfast.backends.base import MomentsRequest
 from gdfast.kernels.shuffle import draw_slides, fill_order
+from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, SOUND, Csr, inspect_rows
 from tests import reference
 
 
@@ -183,3 +184,21 @@ def test_vector_loads_are_bounds_checked():
 
     with pytest.raises(IndexError):
         numba.njit(lambda array: sum_lanes(load(array, 3)))(np.zeros(6))
+
+
+def test_inspection_finds_one_changed_index_anywhere():
+    rng, seen = np.random.default_rng(0), set()
+    for _ in range(500):
+        X = sparse.csr_array(rng.random((rng.choice([3, 600]), 6)) < rng.uniform(0.1, 0.9))
+        indices = X.indices.copy()
+        if X.nnz:
+            indices[rng.integers(X.nnz)] = rng.integers(-1, 7)
+        expected = SOUND
+        if ((indices < 0) | (indices > 5)).any():
+            expected = MALFORMED
+        elif any(len(set(row)) < len(row) for row in np.split(indices, X.indptr[1:-1])):
+            expected = REPEATED_COLUMN
+        layout = Csr(np.ones(X.nnz), indices, X.indptr, 6)
+        assert inspect_rows(layout, 0, X.shape[0], np.full(6, -1)) == expected
+        seen.add(expected)
+    assert seen == {SOUND, REPEATED_COLUMN, MALFORMED}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gdfast.arrays import Array
-from gdfast.jit.policy import inline_methods, kernel
+from gdfast.jit.policy import inline, inline_methods, kernel
 from gdfast.jit.simd import get, prefetch, put
 from gdfast.kernels.selection import Selection
 
@@ -70,29 +70,45 @@ class Csr(NamedTuple):
 
 #: What `inspect_rows` finds, from best to worst.
 SOUND, REPEATED_COLUMN, MALFORMED = range(3)
+_INSPECTED_ROWS = 256  # Few enough to stay in the cache for a second look.
+
+
+@inline
+def _all_sorted(X: Csr, start: int, stop: int) -> bool:
+    """Whether every row's columns rise, within bounds. One loop over all rows vectorises."""
+    first, end = get(X.indptr, start), get(X.indptr, stop)
+    if first == end:
+        return True
+    least = most = get(X.indices, first)
+    falls = 0
+    for at in range(first + 1, end):
+        j = get(X.indices, at)
+        least, most = min(least, j), max(most, j)
+        falls += get(X.indices, at - 1) >= j
+    for row in range(start, stop):  # Columns may fall where a new row begins.
+        at = get(X.indptr, row)
+        if first < at < get(X.indptr, row + 1):
+            falls -= get(X.indices, at - 1) >= get(X.indices, at)
+    return falls == 0 and least >= 0 and most < X.n_columns
 
 
 @kernel
 def inspect_rows(X: Csr, start: int, stop: int, last_row_of_column: Array) -> int:
     """Check rows of a matrix that nothing has vouched for. The scratch array starts at -1."""
-    finding = SOUND
     for row in range(start, stop):
-        first, end = get(X.indptr, row), get(X.indptr, row + 1)
-        if first < 0 or end < first or end > X.indices.size:
+        if not 0 <= get(X.indptr, row) <= get(X.indptr, row + 1) <= X.indices.size:
             return MALFORMED
-        # Nearly all rows are sorted, and this test of them vectorises.
-        rising = (
-            end > first and get(X.indices, first) >= 0 and get(X.indices, end - 1) < X.n_columns
-        )
-        for at in range(first + 1, end):
-            rising &= get(X.indices, at - 1) < get(X.indices, at)
-        if rising:
+    finding = SOUND
+    for first in range(start, stop, _INSPECTED_ROWS):
+        end = min(first + _INSPECTED_ROWS, stop)
+        if _all_sorted(X, first, end):
             continue
-        for at in range(first, end):
-            j = get(X.indices, at)
-            if j < 0 or j >= X.n_columns:
-                return MALFORMED
-            if get(last_row_of_column, j) == row:
-                finding = REPEATED_COLUMN
-            put(last_row_of_column, j, row)
+        for row in range(first, end):
+            for at in range(get(X.indptr, row), get(X.indptr, row + 1)):
+                j = get(X.indices, at)
+                if j < 0 or j >= X.n_columns:
+                    return MALFORMED
+                if get(last_row_of_column, j) == row:
+                    finding = REPEATED_COLUMN
+                put(last_row_of_column, j, row)
     return finding
