@@ -18,7 +18,7 @@ from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, Csr, inspect_rows
 
 _BLOCK_BYTES = 48 << 10  # Two blocks, one in use and one on its way, fit any L2 cache.
 _QUARTERS_BLOCK_BYTES = 5 << 10  # Short blocks keep all four streams moving.
-_THREADED_CYCLES = 4e5  # Less work than this is done before a second thread has woken.
+_THREADED_CYCLES = 1.6e6  # Less work than this is done before a second thread has woken.
 _LONGEST_PART_CYCLES = 1e8  # Ctrl-C is noticed between parts.
 
 
@@ -61,7 +61,7 @@ class HostMatrix:
         if cycles < max(_THREADED_CYCLES, 8 * cycles_per_part):
             return 1
         # More parts suit more cores, but each costs a call from Python and sums of its own.
-        count = min(math.sqrt(cycles / _THREADED_CYCLES), cycles / (40 * cycles_per_part + 1))
+        count = min(math.sqrt(2 * cycles / _THREADED_CYCLES), cycles / (40 * cycles_per_part + 1))
         return 2 * max(
             int(count / 2), math.ceil(cycles / (2 * _LONGEST_PART_CYCLES + 80 * cycles_per_part))
         )

@@ -60,7 +60,10 @@ class Newton:
 
     def _descend(self, start: Array | None, plan: Plan, reason: StopReason | None) -> Outcome:
         """With a `reason` to stop already, this only measures the gap."""
-        if not (start is None and plan.sample_rows and self._start_from_sample(plan)):
+        # A sparse sample tends to miss columns, so solving it first would mean factoring twice.
+        direct = self.problem.loss.quadratic and self.problem.rows.sparse_entries is not None
+        warm_up = start is None and plan.sample_rows and not direct
+        if not (warm_up and self._start_from_sample(plan)):
             self._start_from(start, plan)
         first_value = self.monitor.history[0] if self.monitor.n_iter else self.point.value
         while True:

@@ -57,7 +57,7 @@ class Planner:
         if plan.shape is Shape.ROW_SPACE:
             return pairs * (m * n * (0.08 * m + 50) + m**3 / 15)
         # Sparse products land all over a matrix, which outgrows the cache at a few hundred columns.
-        per_product = min(1.5 + n / 400, 5.0) if self._sparse else 0.085
+        per_product = min(1.5 + n / 400, 5.0) if self._sparse else 0.05
         per_pair = per_product * self._entries**2 + 1.5 * self._entries + 8
         side, count = (self._k * (n + 1), 1) if plan.shape is Shape.COUPLED else (n + 1, pairs)
         copy = m * (4 * self._entries + self._row + 100) if plan.sample_rows else 0
