@@ -202,3 +202,14 @@ def test_inspection_finds_one_changed_index_anywhere():
         assert inspect_rows(layout, 0, X.shape[0], np.full(6, -1)) == expected
         seen.add(expected)
     assert seen == {SOUND, REPEATED_COLUMN, MALFORMED}
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_streams_treat_every_class_alike(layout):
+    for n in (*range(1, 10), *range(1025, 1033)):
+        X, labels = layout(case(45, n)[0]), np.arange(45) % 3
+        forward, backward = (
+            gdfast.SGDClassifier().partial_fit(X, y, classes=[0, 1, 2]).coef_
+            for y in (labels, 2 - labels)
+        )
+        np.testing.assert_allclose(forward, backward[::-1], atol=1e-9 * np.abs(forward).max())

@@ -6,6 +6,8 @@ stored side by side is a weighted sum for columns stored side by side, and the r
 A pass reads each block of rows twice, the second time from cache. To keep memory busy throughout,
 each of the two readings prefetches half of the next block, as two distant streams: streams
 within one page of memory get in each other's way.
+
+Parameters, gradients, scores and slopes must all be padded to whole vectors.
 """
 
 from typing import Any, NamedTuple

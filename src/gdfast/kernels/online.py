@@ -121,6 +121,16 @@ def _scale_row(X: Any, row: int, scale: Array, w: Array) -> tuple[float, float]:
     return dot, square
 
 
+@inline_reduction
+def _dot_row(X: Any, row: int, w: Array) -> float:
+    """The matrix's own products read whole vectors of `w`, which here is not padded."""
+    start, length = X.entries(row)
+    dot = 0.0
+    for entry in range(length):
+        dot += get(X.values, start + entry) * get(w, X.column(start, entry))
+    return dot
+
+
 @inline
 def _move(
     X: Any, row: int, pace: Pace, sizes: tuple[float, float, float], w: Array, lag: Array
@@ -145,7 +155,7 @@ def row_steps(
         t, weight = pace.steps_done + row + 1.0, get(data.weights, row)
         dot, squared_norm = _scale_row(X, row, pace.scale, theta[0])
         for c in range(n_outputs):
-            dot = X.row_products(row, theta[c], row)[0] if c else dot
+            dot = _dot_row(X, row, theta[c]) if c else dot
             block[SCORE, c, 0] = dot + theta[c, X.n_columns]
         for c in range(data.y.shape[1]):
             block[TARGET, c, 0] = data.y[row, c]
