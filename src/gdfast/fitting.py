@@ -10,7 +10,7 @@ from gdfast import loading, losses, optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent
 from gdfast.errors import ConvergenceWarning, check_count, check_number
-from gdfast.loading import Dataset, frames, inputs
+from gdfast.loading import Dataset, inputs
 from gdfast.losses import BaseLoss, Perceptron
 from gdfast.optimizers import Optimizer
 from gdfast.penalty import Penalty
@@ -40,7 +40,7 @@ def gradient(
     """
     loss = losses.resolve(loss)
     with np.errstate(all="ignore"):
-        rows, n_outputs, _ = loading.load(X, y, sample_weight, loss, n_jobs, device)
+        rows, n_outputs, *_ = loading.load(X, y, sample_weight, loss, n_jobs, device)
         theta = inputs.as_numbers("theta", theta)
         parameters = np.zeros((n_outputs, rows.n_columns + 1))
         parameters[:, :-1] = inputs.as_parameters("theta", theta, (n_outputs, rows.n_columns))
@@ -104,7 +104,7 @@ def fit(
         intercept=intercept,
         loss=loss,
         classes=dataset.classes,
-        columns=frames.column_names(X),
+        columns=dataset.columns,
         objective=solution.objective,
         history=monitor.history,
         n_iter=monitor.n_iter,
@@ -184,7 +184,7 @@ def solve(
     monitor: Monitor,
 ) -> Solution:
     """Run the solver that `method` calls for. Only the automatic one can keep signs positive."""
-    rows, n_outputs, _ = dataset
+    rows, n_outputs = dataset.rows, dataset.n_outputs
     if isinstance(loss, Perceptron) and method.schedule is None:
         method = method._replace(batch_size=method.batch_size or 1)
     if method.batch_size and method.batch_size < rows.weights.n_rows:

@@ -65,7 +65,7 @@ def assert_fit_to_run(launches):
 
 
 def one_pass(X, y, loss, request=None):
-    rows, n_outputs, _ = loading.load(X, y, None, loss, 1, "cuda")
+    rows, n_outputs, *_ = loading.load(X, y, None, loss, 1, "cuda")
     rows.sums(loss, np.zeros((n_outputs, rows.n_columns + 1)), request)
     return rows
 

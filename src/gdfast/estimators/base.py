@@ -53,7 +53,8 @@ class LinearModel(Storable, BaseEstimator):
     def _load(self, table: Table, y: Any, sample_weight: Any, loss: BaseLoss) -> Dataset:
         n_jobs = getattr(self, "n_jobs", None)
         with np.errstate(all="ignore"):
-            return loading.load(table.X, y, sample_weight, loss, n_jobs, self.device)
+            dataset = loading.load(table.X, y, sample_weight, loss, n_jobs, self.device)
+        return dataset._replace(columns=None if table.names is None else table.names.tolist())
 
     def _optimum(
         self, dataset: Dataset, loss: BaseLoss, penalty: Penalty, start: Array | None, limit: int

@@ -11,7 +11,7 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.errors import check_choice
-from gdfast.loading import host, inputs
+from gdfast.loading import frames, host, inputs
 from gdfast.loading.dataset import Dataset
 from gdfast.loading.transfer import is_on_gpu, to_host
 from gdfast.losses import BaseLoss
@@ -54,7 +54,7 @@ def load(
     if not np.isfinite(rows.weights.total):
         raise ValueError("sample_weight adds up to more than float64 can hold")
     inputs.check_parameter_count(dataset.n_outputs, rows.n_columns)
-    return dataset
+    return dataset._replace(columns=frames.column_names(X))
 
 
 def scores(X: Any, theta: Array, dtype: Any = np.float64) -> Any:

@@ -11,3 +11,5 @@ class Dataset(NamedTuple):
     n_outputs: int
     #: For a classification loss, the labels that the model's outputs stand for.
     classes: Array | None
+    #: The names of X's columns, if it had any.
+    columns: list[str] | None = None
