@@ -15,8 +15,11 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, register_jitable
+
+from gdfast.jit.cache import enable_caching
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -109,11 +112,10 @@ class kernel(Generic[P, R]):
         kinds = _kinds(args)
         if (entry_point := self._entry_points.get(kinds)) is None:
             signature = tuple(map(_numba_type, args))
-            dispatcher = _compile(
-                _renamed(self._function, repr(signature)),
-                functools.partial(numba.njit, [signature], nogil=True, no_cfunc_wrapper=True),
-            )
-            entry_point = self._entry_points.setdefault(kinds, dispatcher.get_overload(signature))
+            function = _renamed(self._function, repr(signature))
+            dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **FLAGS)(function)
+            enable_caching(dispatcher, function)
+            entry_point = self._entry_points.setdefault(kinds, dispatcher.compile(signature))
         return entry_point
 
 
@@ -121,19 +123,12 @@ def compile_c_function(
     template: Callable[..., Any], signature: Any, owner: type, **names: Any
 ) -> Any:
     """Compile `template` for the formula class `owner`, with `names` added to its globals."""
-    return _compile(
-        _renamed(template, f"{owner.__module__}.{owner.__qualname__}", **names),
-        functools.partial(numba.cfunc, signature),
-        # The source hash says nothing about a user's class.
-        cache=owner.__module__.startswith("gdfast."),
-    )
-
-
-def _compile(function: FunctionType, decorator: Callable[..., Any], cache: bool = True) -> Any:
-    try:
-        return decorator(cache=cache, **FLAGS)(function)
-    except (RuntimeError, OSError):  # No cache folder can be written.
-        return decorator(cache=False, **FLAGS)(function)
+    function = _renamed(template, f"{owner.__module__}.{owner.__qualname__}", **names)
+    c_function = CFunc(function, (signature.args, signature.return_type), {}, dict(FLAGS))
+    if owner.__module__.startswith("gdfast."):  # The source hash says nothing about a user's class.
+        enable_caching(c_function, function)
+    c_function.compile()
+    return c_function
 
 
 def _renamed(function: Any, identity: str, **names: Any) -> FunctionType:
