@@ -1,6 +1,7 @@
 """Threads, processes, signals and the compile cache."""
 
 import multiprocessing
+import operator
 import os
 import shutil
 import signal
@@ -14,8 +15,10 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import gdfast
+from gdfast.backends import blas
 from gdfast.backends.threads import thread_count
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -39,6 +42,60 @@ def test_many_python_threads_share_one_pool():
         np.testing.assert_array_equal(list(pool.map(coefficients, range(6))), expected)
     ours = [thread for thread in threading.enumerate() if thread.name.startswith("gdfast")]
     assert len(ours) <= max(thread_count(-1) - 1, 1)
+
+
+def blas_threads():
+    return {info["num_threads"] for info in ThreadpoolController().select(user_api="blas").info()}
+
+
+@pytest.fixture
+def threads():
+    """Two threads that stay alive, as a pool's do, in a process whose BLAS has three."""
+    with ThreadPoolExecutor(1) as setter:  # Its hold on the limit ends with it.
+        limit = setter.submit(threadpool_limits, 3, "blas").result()
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        yield [lambda *call, pool=pool: pool.submit(*call).result() for pool in (first, second)]
+    with ThreadPoolExecutor(1) as setter:
+        setter.submit(limit.restore_original_limits).result()
+
+
+def limit_can_be_set():
+    with threadpool_limits(2, "blas"):
+        return blas_threads() == {2}
+
+
+@pytest.mark.parametrize("on_main_thread", [False, True])
+def test_a_fit_leaves_blas_limits_to_other_threads(threads, on_main_thread):
+    X = np.random.default_rng(0).normal(size=(20_000, 100))
+    run = operator.call if on_main_thread else threads[0]
+    run(lambda: gdfast.fit(X, X[:, 0] > 0, loss="log_loss", alpha=0.01))
+    assert blas_threads() == {3}
+    assert threads[1](limit_can_be_set)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_overlapping_fits_hold_blas_until_the_last_ends(threads, order):
+    holds = [blas.one_thread() for _ in threads]
+    for run, hold in zip(threads, holds, strict=True):
+        run(hold.__enter__)
+    for k in order:
+        assert threads[k](blas_threads) == {1}
+        threads[k](holds[k].__exit__, None, None, None)
+    assert blas_threads() == {3}
+    assert limit_can_be_set()
+
+
+def test_another_threads_limit_ends_during_a_fit(threads):
+    limit = threads[0](lambda: threadpool_limits(2, "blas").__enter__())
+    with blas.one_thread():
+        threads[0](limit.__exit__, None, None, None)
+    assert blas_threads() == {3}
+
+
+def test_a_cpu_quota_limits_the_threads():
+    # joblib takes the least of this variable, the affinity and the container's quota.
+    program = "from gdfast.backends.threads import thread_count as n; print(n(None), n(-1), n(8))"
+    assert answers(start(program=program, LOKY_MAX_CPU_COUNT=1)) == ["1 1 1\n"]
 
 
 @posix_only
@@ -90,10 +147,10 @@ print(gdfast.gradient(numpy.array([[1, 2], [3, 4]], sys.argv[1]), [0, 1], [1, 1]
 ANSWER = "[10.5, 15.0]\n"
 
 
-def start(dtype="float64", **environment):
+def start(dtype="float64", program=PROGRAM, **environment):
     environment.setdefault("PYTHONPATH", Path(gdfast.__file__).parents[1])
     return subprocess.Popen(
-        [sys.executable, "-B", "-c", PROGRAM, dtype],
+        [sys.executable, "-B", "-c", program, dtype],
         env={**os.environ, **{name: str(value) for name, value in environment.items()}},
         stdout=subprocess.PIPE,
         text=True,
@@ -120,6 +177,31 @@ def test_processes_starting_together_on_a_cold_cache(tmp_path):
     )
     assert stored
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")} == stored
+
+
+def test_damaged_cache_files_are_repaired(tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in sorted(tmp_path.rglob("*.nb?"))}
+
+    def zero_machine_code(data):
+        at = len(data) // 8
+        return data[:at] + bytes(512) + data[at + 512 :]
+
+    assert answers(start(NUMBA_CACHE_DIR=tmp_path)) == [ANSWER]
+    for suffix, damage in [
+        (".nbi", lambda data: data[: len(data) // 2]),
+        (".nbc", lambda data: b""),
+        (".nbc", zero_machine_code),
+    ]:
+        damaged = {path: damage(data) for path, data in files().items() if path.suffix == suffix}
+        assert damaged
+        for path, data in damaged.items():
+            path.write_bytes(data)
+        assert answers(start(NUMBA_CACHE_DIR=tmp_path)) == [ANSWER]
+        repaired = files()
+        assert all(repaired[path] != data for path, data in damaged.items())
+    assert answers(start(NUMBA_CACHE_DIR=tmp_path)) == [ANSWER]
+    assert files() == repaired
 
 
 def test_an_upgrade_over_an_old_cache(installation, tmp_path):

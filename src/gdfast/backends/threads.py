@@ -13,14 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, TypeVar
 
+import joblib
+
 T = TypeVar("T")
 
 
 @functools.cache
 def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Within the process's affinity, and within a container's CPU quota."""
+    return int(joblib.cpu_count())
 
 
 def _allowed_threads() -> int:
