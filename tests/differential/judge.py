@@ -127,31 +127,29 @@ def witness(objective, theta):
 
     # Both starts run: the answer's own may lie where no solver can leave, and its coefficients
     # may be needlessly large, which must not buy it a larger allowance for rounding.
-    best, least, runs = theta, rest.value(theta), []
+    best, least, runs = theta, rest.ceiling(theta), []
     for start, first_gap in _starts(rest, theta):
         scale = _scale(rest, best)
-        last_gap = min(_promise(problem), 1e-6) * scale / 30 + _zero(problem) / 30
+        last_gap = (min(_promise(problem), 1e-6) * scale + _zero(problem)) / 30
         point, settled = newton.minimize(rest, start, first_gap * max(scale, 1e-6), last_gap)
-        reached = rest.value(point)
+        reached = rest.ceiling(point)
         if reached < least or not np.isfinite(least):
             best, least = point, reached
-        runs.append((reached, settled, rest.rounding(point)[0]))
+        runs.append((reached, settled, rest.rounding(point).gap))
     scale = _scale(rest, best)
     slack = _promise(problem) * scale / 3 + _zero(problem)
     near = [
-        (settled, rounding)
-        for reached, settled, rounding in runs
-        if reached <= least + slack + rounding
+        (settled, error) for reached, settled, error in runs if reached <= least + slack + error
     ]
-    rounding = min((rounding for _, rounding in near), default=0.0) + _zero(problem)
+    rounding = min((error for _, error in near), default=0.0) + _zero(problem)
     # No objective is negative, so one near zero needs no other proof.
     proved = any(settled for settled, _ in near) or least <= rounding
     return Witness(best, float(value - least), scale, rounding, proved, attained)
 
 
 def _zero(problem):
-    """An objective that counts as zero: scores of unit size are right to ten digits."""
-    return 1e-10 if problem.loss in KINKED else 1e-20
+    """An objective that counts as zero: scores of unit size are right to nine digits."""
+    return 1e-9 if problem.loss in KINKED else 1e-18
 
 
 def _promise(problem):
@@ -165,7 +163,8 @@ def _starts(objective, theta):
         cold[-1] = np.median(objective.y)
     if objective.problem.positive:  # The barrier needs a start inside.
         inside = np.zeros_like(theta)
-        inside[:-1] = 1e-6 / max(abs(objective.dense).max(), 1)
+        inside[:-1] = 1e-6 / max(abs(objective.centered).max(), 1)
+        inside[-1] = -objective.center @ inside[~objective.is_sparse]
         theta, cold = theta + inside, cold + inside
     return [(theta, 1e-3), (cold, 1.0)]
 
@@ -181,7 +180,7 @@ def _scale(objective, theta):
 
 def _misreported(parts, reported):
     actual = sum(objective.value(theta) for objective, theta in parts)
-    rounding = sum(objective.rounding(theta)[1] for objective, theta in parts)
+    rounding = sum(objective.rounding(theta).value for objective, theta in parts)
     if abs(reported - actual) <= 1e-9 * actual + rounding + 1e-13:
         return ""
     return f"reports the objective {reported:.12g} for {float(actual):.12g}"

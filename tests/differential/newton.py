@@ -65,9 +65,15 @@ class _Path:
         self.z = objective.scores(start).astype(float)
         self.phi = start.astype(float)
         self.phi[-1] = objective.center @ start[~self.is_sparse] + start[-1]
+        self.norms = np.empty((len(start), 1))
+        self.norms[~self.is_sparse, 0] = np.sqrt((objective.centered**2).sum(axis=0))
+        self.norms[self.is_sparse, 0] = np.sqrt((objective.sparse**2).sum(axis=0))
+        # Without an end in sight, the barrier would push dependent columns to infinity.
+        self.pull = (self.norms + 1e-30) / (1e3 * np.linalg.norm(objective.y) + 1)
 
     def theta(self):
-        theta = self.phi.astype(np.longdouble)
+        # A constant column moves no score, but any coefficient on it would swamp the intercept.
+        theta = np.where(self.norms > 0, self.phi, 0).astype(np.longdouble)
         theta[-1] -= self.objective.center @ theta[~self.is_sparse]
         return theta
 
@@ -88,7 +94,7 @@ class _Path:
         l1, l2 = objective.l1, objective.l2
         slope, curvature = l2 * phi, np.full(phi.shape, float(l2))
         if objective.problem.positive:
-            slope += np.where(phi > 0, l1 - share / phi, np.nan)
+            slope += np.where(phi > 0, l1 + share * (self.pull - 1 / phi), np.nan)
             curvature += share / phi**2
         elif l1:
             rising, bend = step(2 * l1 * phi, share)

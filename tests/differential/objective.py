@@ -4,16 +4,25 @@ Parameters theta are (columns + 1, outputs), with the intercept last, in extende
 """
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tests.differential.losses import LOSSES, RESIDUAL
 
-#: A score's rounding error, as a share of the terms that it sums.
-_ROUNDING = 8 * np.finfo(float).eps
+_EPSILON = np.finfo(float).eps
 #: A score this far out has no loss left.
 _FAR = 1e4
+
+
+class Rounding(NamedTuple):
+    """What float64 may cost near a point."""
+
+    #: In the gap, to a solver that is otherwise exact.
+    gap: float
+    #: At worst, in evaluating the objective there.
+    value: float
 
 
 class Objective:
@@ -72,23 +81,24 @@ class Objective:
     def value(self, theta):
         return self.losses(self.scores(theta)).sum() + self.penalty(theta)
 
-    def rounding(self, theta):
-        """What float64 may cost near theta, to the optimum reached and to a reported objective.
+    def ceiling(self, theta):
+        """The value, raised by any error that even extended precision may have made in it."""
+        return self.value(theta) + self.rounding(theta).value * np.finfo(theta.dtype).eps / _EPSILON
 
-        Rounding the coefficients shifts the scores together, which at an optimum costs only to
-        second order. Rounding each score costs to first order, but with random signs.
-        """
+    def rounding(self, theta):
+        # Rounding the coefficients shifts the scores together, which at an optimum costs only to
+        # second order. Rounding each score costs to first order, but with random signs.
         z = self.scores(theta).astype(float)
         size = abs(theta.astype(float))
         shared = abs(self.sparse) @ size[self.is_sparse] + 1
         if self.problem.loss in RESIDUAL:
             shared = shared + np.minimum(abs(self.y), abs(z))
-        shift = _ROUNDING * (abs(self.dense) @ size[~self.is_sparse] + shared)
-        noise = _ROUNDING * (abs(self.centered) @ size[~self.is_sparse] + shared)
+        shift = 4 * _EPSILON * (abs(self.dense) @ size[~self.is_sparse] + shared)
+        noise = 2 * _EPSILON * (abs(self.centered) @ size[~self.is_sparse] + shared)
         signs = (-1) ** np.arange(self.n_outputs)  # Moving all classes alike changes nothing.
         here, up, down, above, below = (
             self.losses(z.astype(np.longdouble) + signs * move)
             for move in (0, shift, -shift, noise, -noise)
         )
-        optimum = abs((up + down - 2 * here).sum()) + np.sqrt(((above - below) ** 2).sum()) / 2
-        return float(optimum), float(abs(up - here).sum() + abs(down - here).sum())
+        gap = abs((up + down - 2 * here).sum()) + np.sqrt(((above - below) ** 2).sum()) / 2
+        return Rounding(float(gap), float(abs(up - here).sum() + abs(down - here).sum()))

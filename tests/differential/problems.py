@@ -7,20 +7,19 @@ from scipy import sparse, special
 
 from tests.differential import columns
 from tests.differential.columns import log_uniform
-from tests.differential.losses import COUNTS, LOSSES, MARGIN, PINBALL, RESIDUAL
+from tests.differential.losses import LOSSES, MARGIN, PINBALL, RESIDUAL
 
 #: Each shape's share of the seeds. All but the first are there to reach one of the solver's routes.
 SHAPES = {
-    "small": 0.85,  # The compiled solver, or Newton's method on all rows.
-    "medium": 0.03,  # Too many rows or columns for the compiled solver.
-    "tall": 0.05,  # Row samples.
+    "small": 0.8,  # The compiled solver, or Newton's method on all rows.
+    "medium": 0.04,  # Too many rows or columns for the compiled solver.
+    "tall": 0.08,  # Row samples.
     "broad": 0.01,  # A diagonal on dense columns; with L1, working sets.
     "wide": 0.02,  # More columns than rows: the row space; with L1, working sets.
     "sparse": 0.02,  # A diagonal that a factor can check.
-    "huge": 0.02,  # Over 4,096 or 8,192 sparse columns, beside a few dense ones.
+    "huge": 0.03,  # Over 4,096 or 8,192 sparse columns, beside a few dense ones.
 }
 _FAVOURED = ("squared_error", "squared_error", "log_loss", "log_loss", "poisson", "quantile")
-_SMOOTH = ("squared_error", "squared_error", "log_loss", "log_loss", *COUNTS, "gamma")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Problem:
     l1_ratio: float = 0.0
     fit_intercept: bool = True
     weights: np.ndarray | None = None
-    #: Whether least squares goes through LinearRegression, Ridge or ElasticNet.
+    #: Whether to fit LinearRegression, Ridge, ElasticNet or LogisticRegression.
     estimator: bool = False
     positive: bool = False
     traits: tuple[str, ...] = ()
@@ -57,16 +56,18 @@ def outline(seed):
     """The generator, shape and loss of a seed, without the cost of its table."""
     rng = np.random.default_rng(seed)
     shape = str(rng.choice(list(SHAPES), p=list(SHAPES.values())))
-    # Losses with corners take tens of factorisations to judge, and the multinomial's are large,
-    # so the shapes with most columns go without.
-    losses = _SMOOTH if shape in ("broad", "huge") else (*LOSSES, *_FAVOURED)
+    losses = [*LOSSES, *_FAVOURED]
+    if shape == "broad":  # Many classes and hundreds of columns are slow to fit, and to judge.
+        losses.remove("multinomial")
+    if shape == "huge":  # Least squares and the logistic are what such tables are used for.
+        losses += _FAVOURED[:5] * 3
     return rng, shape, str(rng.choice(losses))
 
 
 def problem(seed):
     rng, shape, loss = outline(seed)
     alpha, l1_ratio = _penalty(rng, shape, loss)
-    X, score, traits = _table(rng, shape, penalised=alpha > 0)
+    X, score, traits = _table(rng, shape, not alpha and loss not in (*RESIDUAL, "gamma"))
     y, y_traits = _targets(rng, loss, score)
     weights, weight_traits = _weights(rng, y, loss)
     traits = [shape, *traits, *y_traits, *weight_traits]
@@ -76,7 +77,9 @@ def problem(seed):
         traits.append("sorted")
     X, layout = _laid_out(rng, X)
     # On float32 input the estimators round their coefficients to float32.
-    estimator = loss == "squared_error" and layout != "float32" and rng.random() < 0.5
+    logistic = loss in ("log_loss", "multinomial") and alpha > 0 and "one_value" not in traits
+    share = 0.5 if loss == "squared_error" else 0.15 * logistic
+    estimator = layout != "float32" and rng.random() < share
     return Problem(
         X,
         y,
@@ -87,7 +90,7 @@ def problem(seed):
         fit_intercept=rng.random() < 0.85,
         weights=weights,
         estimator=estimator,
-        positive=estimator and rng.random() < 0.4,
+        positive=estimator and not logistic and rng.random() < 0.4,
         traits=(*traits, layout),
     )
 
@@ -116,20 +119,23 @@ def _constant(rng, shape, loss):
     return rng.uniform(1.1, 1.9) if loss == "tweedie" else None
 
 
-def _table(rng, shape, penalised):
+def _table(rng, shape, separable):
     """X, the score that it explains, and the names of its awkward columns."""
 
     def size(low, high):
         return int(log_uniform(rng, low, high))
 
     if shape in ("sparse", "huge"):
-        n = size(320, 1500) if shape == "sparse" else rng.choice([4200, 4200, 8300])
+        n = size(320, 1500) if shape == "sparse" else rng.choice([4200, 8300, 12_000])
         m = int(n * rng.uniform(2, 5))
-        # Without a penalty only a one-hot block lets the judge decide which rows are separable.
-        if penalised and rng.random() < 0.3:
+        # Among so many columns, the judge can find the separable rows of one factor only.
+        if not separable and rng.random() < 0.3:
             groups, names = [columns.words(rng, m, n)], ["words"]
         else:
             groups, names = [columns.one_hot(rng, m, n, rng.choice([0, 0, 0.5]))], ["one_hot"]
+            if not separable and rng.random() < 0.3:
+                groups.append(columns.one_hot(rng, m, size(5, 200), 1))
+                names.append("crossed")
     else:
         m, n = {
             "small": (size(8, 600), size(1, 12)),

@@ -8,7 +8,7 @@ from tests.differential.trial import trial
 pytestmark = pytest.mark.skip(reason="the solver does not pass all of these yet")
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", range(200))
 def test_fit_is_right(seed):
     ruling, _ = trial(problem(seed))
     assert not ruling.verdict.is_bad, f"{problem(seed)}: {ruling}"

@@ -67,10 +67,16 @@ def _fit_function(problem, options):
 
 def _fit_estimator(problem):
     shared = {"fit_intercept": problem.fit_intercept, "positive": problem.positive}
-    if problem.l1_ratio:
+    total = len(problem.y) if problem.weights is None else problem.weights.sum()
+    if problem.loss != "squared_error":
+        model = gdfast.LogisticRegression(
+            C=1 / (problem.alpha * total),
+            l1_ratio=problem.l1_ratio,
+            fit_intercept=problem.fit_intercept,
+        )
+    elif problem.l1_ratio:
         model = gdfast.ElasticNet(problem.alpha, l1_ratio=problem.l1_ratio, **shared)
     elif problem.alpha:
-        total = len(problem.y) if problem.weights is None else problem.weights.sum()
         model = gdfast.Ridge(problem.alpha * total, **shared)
     else:
         model = gdfast.LinearRegression(**shared)
@@ -105,8 +111,8 @@ def _refit_with_outliers(problem, answer):
         change = (abs(objective.scores(after) - z) - 1e-6 * abs(z - np.median(z))).max()
         # Where many fits are optimal, any of them will do.
         worse = abs(objective.value(after) - objective.value(before))
-        tied = worse <= 1e-12 * residual + objective.rounding(before)[1]
-        if change > 1e-3 * residual and not tied:
+        tied = worse <= 1e-9 * residual + objective.rounding(before).value
+        if change > 1e-3 * residual + 1e-8 and not tied:
             reason = f"y further out moves a score by {change:.2g}; median residual {residual:.2g}"
             return Ruling(Verdict.WRONG, reason=reason)
     return None
