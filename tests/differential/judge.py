@@ -161,11 +161,6 @@ def _starts(objective, theta):
     cold = np.zeros_like(theta)
     if objective.problem.loss in RESIDUAL and objective.problem.fit_intercept:
         cold[-1] = np.median(objective.y)
-    if objective.problem.positive:  # The barrier needs a start inside.
-        inside = np.zeros_like(theta)
-        inside[:-1] = 1e-6 / max(abs(objective.centered).max(), 1)
-        inside[-1] = -objective.center @ inside[~objective.is_sparse]
-        theta, cold = theta + inside, cold + inside
     return [(theta, 1e-3), (cold, 1.0)]
 
 

@@ -70,6 +70,9 @@ class _Path:
         self.norms[self.is_sparse, 0] = np.sqrt((objective.sparse**2).sum(axis=0))
         # Without an end in sight, the barrier would push dependent columns to infinity.
         self.pull = (self.norms + 1e-30) / (1e3 * np.linalg.norm(objective.y) + 1)
+        if objective.problem.positive:  # The barrier needs a start inside.
+            inside = np.vstack([1e-6 / (1 + self.norms[:-1]), 0])
+            self.z, self.phi = self.z + self.product(inside), self.phi + inside
 
     def theta(self):
         # A constant column moves no score, but any coefficient on it would swamp the intercept.

@@ -93,9 +93,10 @@ def _refit_with_outliers(problem, answer):
     moved = abs(residuals) >= np.maximum(furthest, 2 * typical + problem.constant + 0.1)
     if not moved.any():
         return None
-    further = (y + 1e8 * np.sign(residuals) * moved).reshape(problem.y.shape)
+    y = y + 1e8 * np.sign(residuals) * moved
+    further = dataclasses.replace(problem, y=y.reshape(problem.y.shape))
     try:
-        second = fit(dataclasses.replace(problem, y=further))
+        second = fit(further)
     except Exception as error:
         return _crash(error)
     if second.warnings:
@@ -103,15 +104,15 @@ def _refit_with_outliers(problem, answer):
             Verdict.FALSE_WARNING, reason=f"with y further out: {second.warnings[0]}"[:100]
         )
 
-    parts = zip(targets(problem, answer.theta), targets(problem, second.theta), strict=True)
-    for (objective, before), (_, after) in parts:
+    parts = zip(targets(problem, answer.theta), targets(further, second.theta), strict=True)
+    for (objective, before), (moved_objective, after) in parts:
         z = objective.scores(before)
         residual = np.median(abs(objective.y - z))
         # A far-out row's score is judged by its own size.
         change = (abs(objective.scores(after) - z) - 1e-6 * abs(z - np.median(z))).max()
         # Where many fits are optimal, any of them will do.
-        worse = abs(objective.value(after) - objective.value(before))
-        tied = worse <= 1e-9 * residual + objective.rounding(before).value
+        worse = abs(moved_objective.value(after) - moved_objective.value(before))
+        tied = worse <= 1e-9 * residual + moved_objective.rounding(after).value
         if change > 1e-3 * residual + 1e-8 and not tied:
             reason = f"y further out moves a score by {change:.2g}; median residual {residual:.2g}"
             return Ruling(Verdict.WRONG, reason=reason)
