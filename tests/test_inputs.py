@@ -1,13 +1,14 @@
 """Data as people hold it gives the clean result; bad data gets an error that names the cause."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import sparse
 
 import gdfast
+from gdfast import estimators
 
 MODES = [
     {},
@@ -193,7 +194,48 @@ def test_requests_past_the_limits_are_refused():
         gdfast.fit(sparse.csr_array((500, 10**6)), np.arange(500), loss="multinomial")
 
 
-def test_predict_checks_the_names_of_a_frame(regression):
-    frame = pd.DataFrame(regression[0], columns=["a", "b", "c"])
-    with pytest.raises(ValueError, match="X has the columns"):
-        gdfast.fit(frame, regression[1]).predict(frame[["c", "b", "a"]])
+def too_wide(kind):
+    if kind == "dense":
+        return np.broadcast_to(np.int8(1), (2, 2**31 - 1))
+    X = sparse.coo_array(([1.0, 2.0], ([0, 1], [0, 5])), shape=(2, 2**31 - 1))
+    return X.asformat(kind)
+
+
+def assert_refused_without_memory(call, message="100,000,000 parameters"):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            call()
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kind", ["csr", "coo", "dense"])
+def test_too_many_columns_are_refused_before_any_allocation(kind):
+    X, y = too_wide(kind), np.array([0, 1])
+    result = gdfast.fit(np.eye(2), y)
+    calls = [
+        partial(gdfast.fit, X, y),
+        partial(gdfast.gradient, X, y, [1.0]),
+        partial(result.predict, X),
+        partial(gdfast.SGDRegressor().partial_fit, X, y),
+        partial(gdfast.SGDClassifier().partial_fit, X, y, classes=y),
+        *(partial(getattr(gdfast, name)().fit, X, y) for name in estimators.__all__),
+    ]
+    for call in calls:
+        assert_refused_without_memory(call)
+
+
+def test_too_many_outputs_are_refused_before_any_allocation():
+    X, y, targets = sparse.eye_array(3, 5 * 10**7, format="csr"), np.arange(3), np.eye(3)
+    for call in [
+        partial(gdfast.fit, X, targets),
+        partial(gdfast.fit, X, y, loss="multinomial"),
+        partial(gdfast.LogisticRegression().fit, X, y),
+        partial(gdfast.Lasso().fit, X, targets),
+        partial(gdfast.Ridge([1, 2, 3]).fit, X, targets),
+    ]:
+        assert_refused_without_memory(call)
+    result = gdfast.fit(targets, y)
+    assert_refused_without_memory(partial(result.predict, X), "the model has 3")

@@ -39,6 +39,7 @@ def gradient(
     result has its shape, and is float32 only if X and `theta` both are.
     """
     loss = losses.resolve(loss)
+    loading.check_pairing(X, y, sample_weight)
     with np.errstate(all="ignore"):
         rows, n_outputs, *_ = loading.load(X, y, sample_weight, loss, n_jobs, device)
         theta = inputs.as_numbers("theta", theta)
@@ -90,6 +91,7 @@ def fit(
     def state(epoch: int, objective: float, theta: Array) -> FitState:
         return FitState(epoch, objective, *split(theta))
 
+    loading.check_pairing(X, y, sample_weight)
     with np.errstate(all="ignore"):
         dataset = loading.load(X, y, sample_weight, loss, n_jobs, device)
     shape = (dataset.n_outputs, dataset.rows.n_columns)

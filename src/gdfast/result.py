@@ -83,10 +83,11 @@ class FitResult(Result):
 
     def decision_function(self, X: Any) -> Any:
         """The scores X @ coef.T + intercept."""
-        if self.columns and (names := frames.column_names(X)) and names != self.columns:
+        names = frames.column_names(X)
+        if self.columns and names and names != self.columns:
             raise ValueError(f"X has the columns {names} but the model has {self.columns}")
         theta = np.column_stack([np.atleast_2d(self.coef), np.atleast_1d(self.intercept)])
-        scores = loading.scores(X, theta)
+        scores = loading.scores(X, theta, columns=names)
         return scores[:, 0] if len(theta) == 1 else scores
 
     def predict(self, X: Any) -> Any:

@@ -120,3 +120,15 @@ def test_a_worker_that_dies_during_a_pass_changes_nothing(client, prepare, tmp_p
     assert victim not in client.run(os.getpid, on_error="ignore").values()
     assert_same_model(result, gdfast.fit(X, y, loss="log_loss"), 1e-10)
     assert_same_model(result, in_memory(X, y, loss="log_loss"))
+
+
+def test_rows_are_paired_only_from_one_run_of_a_merge(client):
+    X, _ = problem(m=600)
+    table = pd.DataFrame({"x": X[:, 0], "y": 2 * X[:, 0], "key": np.arange(600) % 7})
+    frame = dd.from_pandas(table, 4).merge(dd.from_dict({"key": range(7)}, 4), on="key")
+    held = frame.persist()
+    for X, y in [(frame[["x"]], frame.y), (held[["x"]], held.y.compute())]:
+        np.testing.assert_allclose(gdfast.fit(X, y).coef, 2)
+    for X, y in [(frame[["x"]].compute(), frame.y), (frame[["x"]].persist(), frame.y.persist())]:
+        with pytest.raises(ValueError, match="X and y cannot be paired"):
+            gdfast.fit(X, y)

@@ -8,6 +8,7 @@ import pytest
 
 import gdfast
 from gdfast import loading
+from gdfast.losses import SquaredError
 from tests.beyond_memory.models import assert_same_model, problem
 
 FEATURES = list("abcdef")
@@ -83,10 +84,29 @@ def test_a_series_is_one_column_and_float32_stays(table):
 
 def test_bad_columns_and_missing_values_are_named(table):
     frame = dd.from_pandas(table.assign(b=table.b.mask(table.index == 1005)), npartitions=6)
-    with pytest.raises(ValueError, match="in chunk 2: X contains NaN at row 5, column 1"):
-        gdfast.fit(frame[FEATURES], frame.y)
+    X, model = frame[FEATURES], gdfast.Ridge().fit(table[FEATURES], table.y)
+    for call in (
+        lambda: gdfast.fit(X, frame.y),
+        lambda: gdfast.fit(X, table.y),
+        lambda: gdfast.Lasso().fit(X, frame.y),
+        lambda: model.predict(X).compute(),
+        lambda: model.score(X, frame.y),
+    ):
+        with pytest.raises(ValueError, match="in chunk 2: X contains NaN at row 5, column 'b'"):
+            call()
     with pytest.raises(ValueError, match="'label'"):
         gdfast.fit(frame[["c", "label"]], frame.y)
+
+
+@pytest.mark.parametrize("y_is_lazy", [True, False])
+def test_sparse_columns_stay_sparse(table, y_is_lazy):
+    dummies = pd.get_dummies(table.label, sparse=True).assign(c=table.c)
+    frame = dd.from_pandas(dummies.assign(y=table.y), npartitions=3)
+    X, y = frame[list(dummies)], frame.y if y_is_lazy else table.y
+    assert loading.load(X, y, None, SquaredError(), None, None).rows.sparse_entries == 2
+    result, dense = gdfast.fit(X, y, alpha=0.1), dummies.to_numpy(float)
+    assert_same_model(result, gdfast.fit(dense, table.y, alpha=0.1))
+    np.testing.assert_allclose(result.predict(X).compute(), result.predict(dense))
 
 
 @pytest.mark.parametrize("function", [lambda y: y > 5, lambda y: y[:, None] > np.array([4, 6])])

@@ -1,6 +1,7 @@
 """The GPU's results against the CPU's: on a real GPU, or in Numba's simulator."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -181,6 +182,12 @@ def test_the_first_bad_value_is_named(order):
     X[31, 2], X[40, 0], weights[[31, 40]] = np.inf, np.nan, 0.0
     with pytest.raises(ValueError, match="X contains infinity at row 31, column 2"):
         gdfast.gradient(X.copy(order), y, np.zeros(3), sample_weight=weights, device="cuda")
+
+
+def test_a_frames_bad_column_is_named():
+    frame = pd.DataFrame({"age": [1.0, 2.0], "delay": [3.0, np.nan]})
+    with pytest.raises(ValueError, match="X contains NaN at row 1, column 'delay'"):
+        gdfast.Ridge(device="cuda").fit(frame, [1, 2])
 
 
 def test_a_bad_target_is_named():

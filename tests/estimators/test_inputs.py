@@ -1,84 +1,16 @@
-"""Frames, Dask collections, mapped files, and input that must be refused."""
-
-import tracemalloc
+"""Dask collections, mapped files, and input that must be refused."""
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 import gdfast
 from gdfast import LogisticRegression, Ridge, SGDClassifier, SGDRegressor
-from gdfast.loading import frames
 from tests.estimators.models import EACH_ESTIMATOR, assert_same_model, base_data, make
-
-LIBRARIES = pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
-
-
-def mixed_frame(library, m=200):
-    rng = np.random.default_rng(0)
-    numbers = {
-        "price": rng.normal(size=m),
-        "share": rng.random(m).astype(np.float32),
-        "count": rng.integers(0, 9, m),
-        "flag": rng.random(m) < 0.5,
-    }
-    frame = library.DataFrame(numbers)
-    if library is pd:
-        frame = frame.astype({"count": "Int64", "flag": "boolean"})
-    return frame, np.column_stack(list(numbers.values()))
-
-
-@LIBRARIES
-def test_mixed_frames(library):
-    (frame, X), y = mixed_frame(library), base_data()[1]
-    model = Ridge().fit(frame, library.Series(y))
-    assert_same_model(model, Ridge().fit(X, y), 1e-12)
-    assert model.feature_names_in_.tolist() == ["price", "share", "count", "flag"]
-    np.testing.assert_allclose(gdfast.fit(frame, y).predict(frame), gdfast.fit(X, y).predict(X))
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(frame[["share", "price", "count", "flag"]])
-    with pytest.warns(UserWarning, match="fitted with feature names"):
-        model.predict(X)
-    assert not hasattr(model.fit(X, y), "feature_names_in_")
-
-
-@LIBRARIES
-def test_a_frame_costs_at_most_one_copy(library):
-    frame, X = mixed_frame(library, 100_000)
-    tracemalloc.start()
-    frames.as_array("X", frame)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.6 * X.nbytes  # The array, and two of its four columns on their way in.
-
-
-def test_a_frame_of_one_float_type_is_not_copied():
-    X = np.ones((10, 3), np.float32)
-    assert np.shares_memory(frames.as_array("X", pd.DataFrame(X, copy=False)), X)
-
-
-@LIBRARIES
-@pytest.mark.parametrize("fit", [gdfast.fit, Ridge().fit], ids=["function", "estimator"])
-def test_bad_columns_are_named(library, fit):
-    with pytest.raises(ValueError, match="column 'zip' of X"):
-        fit(library.DataFrame({"a": [1.0, 2.0], "zip": ["10", "20"]}), [1, 2])
-    with pytest.raises(ValueError, match="column 'day' of X"):
-        fit(library.DataFrame({"day": np.array([1, 2], "datetime64[ms]")}), [1, 2])
-    with pytest.raises(ValueError, match="NaN at row 1, column 1"):
-        fit(library.DataFrame({"a": [1.0, 2.0], "b": [True, None]}), [1, 2])
-
-
-@LIBRARIES
-def test_labels_in_a_series(library):
-    X, y = base_data(model := LogisticRegression())
-    assert_same_model(model.fit(X, library.Series(y.tolist())), clone(model).fit(X, y), 0)
-    with pytest.raises(ValueError, match="missing"):
-        model.fit(X, library.Series([None, *y[1:].tolist()]))
 
 
 @pytest.mark.parametrize(

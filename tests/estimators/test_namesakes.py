@@ -242,3 +242,24 @@ def test_either_librarys_filter_catches_the_warning(model, kind):
         warnings.simplefilter("always", kind)
         model.fit(*base_data(model))
     assert [(w.filename, "max_iter=1" in str(w.message)) for w in caught] == [(__file__, True)]
+
+
+@pytest.mark.parametrize("name", ["Lasso", "LogisticRegression", "SGDRegressor", "SGDClassifier"])
+def test_a_warm_start_from_assigned_coefficients_alone(name):
+    X, y = base_data(cold := make(name))
+    warm = make(name, warm_start=True)
+    warm.coef_ = cold.fit(X, y).coef_ + 1
+    assert warm.fit(X, y).history_[-1] == pytest.approx(cold.history_[-1], rel=1e-3)
+
+
+def test_no_iterations_leave_the_start():
+    X, y = base_data(model := gdfast.LogisticRegression(max_iter=0))
+    with pytest.warns(gdfast.ConvergenceWarning, match="max_iter=0"):
+        model.fit(X, y)
+    assert model.n_iter_.tolist() == [0]
+    np.testing.assert_allclose(model.predict_proba(X), 1 / 3)
+    model.coef_ = np.eye(3)
+    with pytest.warns(gdfast.ConvergenceWarning, match="max_iter=0"):
+        np.testing.assert_array_equal(model.set_params(warm_start=True).fit(X, y).coef_, np.eye(3))
+    with pytest.raises(ValueError, match="NaN at row 0"):
+        model.fit(X * np.nan, y)

@@ -23,10 +23,13 @@ _LONGEST_PART_CYCLES = 1e8  # Ctrl-C is noticed between parts.
 
 
 class HostMatrix:
-    """A float32 or float64 matrix in this process's memory: a 2-d array, or CSR."""
+    """A float32 or float64 matrix in this process's memory: a 2-d array, or CSR.
 
-    def __init__(self, X: Any, n_threads: int) -> None:
-        self.n_threads = n_threads
+    `columns` are its columns' names, for error messages.
+    """
+
+    def __init__(self, X: Any, n_threads: int, columns: list[str] | None = None) -> None:
+        self.n_threads, self.columns = n_threads, columns
         self.n_rows, self.n_columns = map(int, X.shape)
         self.is_sparse = not isinstance(X, np.ndarray)
         self.X: Any
@@ -103,11 +106,11 @@ class HostMatrix:
 
     def check_finite(self) -> None:
         if not self.is_sparse:
-            check_finite("X", self.X)
+            check_finite("X", self.X, self.columns)
         elif not (finite := np.isfinite(self.X.data[: self.X.nnz])).all():
             at = int(np.argmin(finite))
             row = np.searchsorted(self.X.indptr, at, side="right") - 1
-            raise not_finite("X", self.X.data[at], f"row {row}, column {self.X.indices[at]}")
+            raise not_finite("X", self.X.data[at], _place(row, self.X.indices[at], self.columns))
 
     def _sparse_layout(self, X: Any) -> tuple[Any, Matrix]:
         values, indices, indptr = map(np.ascontiguousarray, (X.data, X.indices, X.indptr))
@@ -156,7 +159,7 @@ def pad_columns(array: Array, width: int | None = None) -> Array:
     return result
 
 
-def check_finite(name: str, array: Array) -> None:
+def check_finite(name: str, array: Array, columns: list[str] | None = None) -> None:
     """Raise a ValueError that names the first row with NaN or infinity, using little memory."""
     table = array.reshape(len(array), -1) if array.ndim != 2 else array
     step = max((1 << 20) // max(table.shape[1], 1), 1)
@@ -165,8 +168,12 @@ def check_finite(name: str, array: Array) -> None:
         if not finite.all():
             row = start + first_row(~finite)
             column = int(np.argmin(finite[row - start]))
-            place = f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
+            place = _place(row, column, columns) if columns or table.shape[1] > 1 else f"row {row}"
             raise not_finite(name, table[row, column], place)
+
+
+def _place(row: Any, column: int, columns: list[str] | None) -> str:
+    return f"row {row}, column {repr(columns[column]) if columns else column}"
 
 
 def not_finite(name: str, value: float, place: str) -> ValueError:

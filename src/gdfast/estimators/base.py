@@ -16,7 +16,7 @@ from gdfast.arrays import Array
 from gdfast.estimators import fits, parameters, tables
 from gdfast.estimators.fits import Fit
 from gdfast.estimators.tables import Table
-from gdfast.loading import Dataset
+from gdfast.loading import Dataset, inputs, labels
 from gdfast.losses import BaseLoss
 from gdfast.penalty import Penalty
 from gdfast.persistence import Storable
@@ -46,15 +46,20 @@ class LinearModel(Storable, BaseEstimator):
         given = inspect.signature(cls).parameters
         return [(key, given[key].default, cls._checks[key]) for key in given if key in cls._checks]
 
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> Table:
+        """How every fit begins."""
+        self._check_parameters()
+        loading.check_pairing(X, y, sample_weight)
+        return tables.read(X)
+
     def _placed(self, table: Table) -> Table:
         """For a fit that loads X once for each target or class."""
-        return table._replace(X=loading.placed(table.X, self.device))
+        return table._replace(X=loading.placed(table.X, self.device, table.names))
 
     def _load(self, table: Table, y: Any, sample_weight: Any, loss: BaseLoss) -> Dataset:
         n_jobs = getattr(self, "n_jobs", None)
         with np.errstate(all="ignore"):
-            dataset = loading.load(table.X, y, sample_weight, loss, n_jobs, self.device)
-        return dataset._replace(columns=None if table.names is None else table.names.tolist())
+            return loading.load(table.X, y, sample_weight, loss, n_jobs, self.device, table.names)
 
     def _optimum(
         self, dataset: Dataset, loss: BaseLoss, penalty: Penalty, start: Array | None, limit: int
@@ -65,10 +70,10 @@ class LinearModel(Storable, BaseEstimator):
             return Fit.of(fitting.solve(*arguments), monitor)
 
     def _warm_start(self, table: Table, n_outputs: int) -> Array | None:
-        """The last fit's parameters, if `warm_start` asks for them."""
-        if not (self.warm_start and hasattr(self, "coef_")):
+        """The last fit's parameters, or those assigned, if `warm_start` asks for them."""
+        if not self.warm_start or getattr(self, "coef_", None) is None:
             return None
-        theta = self._theta()
+        theta = _joined(self._dense_coef(), getattr(self, "intercept_", 0.0))
         if theta.shape != (n_outputs, table.n_columns + 1):
             raise ValueError(
                 f"warm_start needs the last fit's {len(theta)} outputs and {theta.shape[1] - 1} "
@@ -83,7 +88,7 @@ class LinearModel(Storable, BaseEstimator):
         self.n_features_in_ = table.n_columns
         self._forget("feature_names_in_")
         if table.names is not None:
-            self.feature_names_in_ = table.names
+            self.feature_names_in_ = np.array(table.names, object)
         self._set_theta(fit.theta, table.dtype)
         self.history_ = fit.history
 
@@ -98,10 +103,7 @@ class LinearModel(Storable, BaseEstimator):
 
     def _theta(self) -> Array:
         """Read from `coef_` and `intercept_` each time, since users assign to them."""
-        coef = self._dense_coef()
-        theta = np.empty((len(coef), coef.shape[1] + 1))
-        theta[:, :-1], theta[:, -1] = coef, self.intercept_
-        return theta
+        return _joined(self._dense_coef(), self.intercept_)
 
     def _dense_coef(self) -> Array:
         self._require_fit()
@@ -123,21 +125,31 @@ class LinearModel(Storable, BaseEstimator):
                 scores = table.X @ coef.T.astype(np.float64, copy=False) + self.intercept_
             if np.isfinite(scores).all():  # Otherwise the loader names the value at fault.
                 return scores.astype(dtype, copy=False)
-        return loading.scores(table.X, self._theta(), dtype)
+        return loading.scores(table.X, self._theta(), dtype, table.names)
 
     def _predictions(self, scores: Any) -> Any:
         raise NotImplementedError
 
-    def _judged(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+    def _judged(
+        self,
+        metric: Callable[..., float],
+        read: Callable[[str, Any], Array],
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+    ) -> float:
         """Lazy X and y are computed together, since the order of their rows may not repeat."""
+        loading.check_pairing(X, y, sample_weight)
+        read_y = functools.partial(read, "y")
         if loading.is_lazy(X):
             from gdfast.loading import dask
 
             theta, table = self._theta(), tables.read_like_training(self, X)
-            scores, y, weights = dask.paired_scores(table.X, theta, y, sample_weight)
+            scores, y, weights = dask.paired_scores(table.X, theta, y, sample_weight, read_y)
             return metric(y, self._predictions(scores), sample_weight=weights)
-        y, weights = map(loading.to_host, loading.computed(y, sample_weight))
-        return metric(y, self.predict(X), sample_weight=weights)
+        y, weights = loading.computed(y, sample_weight)
+        weights = inputs.unmasked("sample_weight", weights)
+        return metric(read_y(y), self.predict(X), sample_weight=weights)
 
 
 class Sparsifiable(LinearModel):
@@ -171,7 +183,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """The share of y's variance that the predictions explain."""
         from sklearn.metrics import r2_score
 
-        return self._judged(r2_score, X, y, sample_weight)
+        return self._judged(r2_score, inputs.as_numbers, X, y, sample_weight)
 
 
 class LinearClassifier(ClassifierMixin, Sparsifiable):
@@ -193,7 +205,13 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
         """The share of rows whose class is predicted."""
         from sklearn.metrics import accuracy_score
 
-        return self._judged(accuracy_score, X, y, sample_weight)
+        return self._judged(accuracy_score, labels.as_labels, X, y, sample_weight)
+
+
+def _joined(coef: Array, intercept: Any) -> Array:
+    theta = np.empty((len(coef), coef.shape[1] + 1))
+    theta[:, :-1], theta[:, -1] = coef, intercept
+    return theta
 
 
 def best_codes(scores: Array) -> Array:

@@ -10,6 +10,7 @@ import sklearn.exceptions
 
 from gdfast import errors
 from gdfast.arrays import Array
+from gdfast.loading import Dataset
 from gdfast.progress import monitoring
 from gdfast.solvers.automatic import DEFAULT_TOL
 from gdfast.solvers.monitor import Monitor, Solution
@@ -29,6 +30,14 @@ class Fit(NamedTuple):
     @classmethod
     def of(cls, solution: Solution, monitor: Monitor) -> "Fit":
         return cls(solution.theta, monitor.history, solution.complaint)
+
+    @classmethod
+    def unmoved(cls, dataset: Dataset, start: Array | None) -> "Fit":
+        """What no iterations leave."""
+        dataset.rows.check_finite()
+        zeros = np.zeros((dataset.n_outputs, dataset.rows.n_columns + 1))
+        complaint = "max_iter=0 leaves the coefficients where they started; raise it"
+        return cls(zeros if start is None else start, np.empty(0), complaint)
 
     @classmethod
     def joined(cls, fits: Sequence["Fit"]) -> "Fit":

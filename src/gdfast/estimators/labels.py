@@ -9,7 +9,7 @@ from sklearn.utils.validation import column_or_1d
 from gdfast import loading
 from gdfast.arrays import Array, first_row
 from gdfast.estimators import tables
-from gdfast.loading import inputs
+from gdfast.loading import inputs, labels
 
 
 class Labels(NamedTuple):
@@ -24,14 +24,17 @@ class Labels(NamedTuple):
         if loading.is_lazy(y):
             from gdfast.loading import dask
 
-            classes = sorted_classes(dask.unique(y)) if classes is None else classes
+            classes = sorted_classes("y", dask.unique(y)) if classes is None else classes
             return cls(classes, loading.map_rows(partial(_positions, classes), y))
-        y = np.asarray(loading.to_host(y))
+        y = labels.as_array("y", y)
         if y.ndim != 1 or y.dtype.kind == "c":
             y = column_or_1d(y, warn=True)
-        if classes is None:
-            return cls(*inputs.as_classes(y, len(y)))
-        return cls(classes, _positions(classes, y))
+        y = labels.as_labels("y", y)
+        if classes is not None:
+            return cls(classes, _positions(classes, y))
+        classes, codes = labels.encode(y)
+        labels.check_count("y", len(classes))
+        return cls(classes, codes)
 
     def lookup(self, table: Array) -> Any:
         """For each row, its class's entry in `table`."""
@@ -57,11 +60,11 @@ class Labels(NamedTuple):
         if class_weight == "balanced":
             totals = self._totals(sample_weight)
             return totals.mean() / np.where(totals > 0, totals, np.inf)
-        labels = self.classes.tolist()
+        known = self.classes.tolist()
         # Weights for absent classes are normal in cross-validation, unless they look like typos.
-        if (missing := set(labels) - set(class_weight)) and set(class_weight) - set(labels):
+        if (missing := set(known) - set(class_weight)) and set(class_weight) - set(known):
             raise ValueError(f"The classes, {sorted(missing)}, are not in class_weight")
-        return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+        return np.array([class_weight.get(label, 1.0) for label in known], np.float64)
 
     def _totals(self, sample_weight: Any) -> Array:
         """The weight of each class's rows."""
@@ -74,9 +77,10 @@ class Labels(NamedTuple):
         return np.array(dask.compute(*sums))
 
 
-def sorted_classes(labels: Any) -> Array:
-    labels = np.asarray(labels)
-    return inputs.as_classes(labels, len(labels))[0]
+def sorted_classes(name: str, values: Any) -> Array:
+    classes, _ = labels.encode(labels.as_labels(name, values))
+    labels.check_count(name, len(classes))
+    return classes
 
 
 def _positions(classes: Array, y: Array) -> Array:
@@ -86,7 +90,6 @@ def _positions(classes: Array, y: Array) -> Array:
     except TypeError:
         raise ValueError(f"y holds labels of another type than the classes {classes}") from None
     if (unknown := classes.take(codes, mode="clip") != y).any():
-        raise ValueError(
-            f"y holds {y[first_row(unknown)]}, which is not among the classes {classes}"
-        )
+        row = first_row(unknown)
+        raise ValueError(f"y holds {y[row]} at row {row}, which is not among the classes {classes}")
     return codes

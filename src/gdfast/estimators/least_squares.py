@@ -11,6 +11,7 @@ from gdfast.errors import check_number
 from gdfast.estimators import diagnostics, fits, parameters, tables
 from gdfast.estimators.base import LinearRegressor
 from gdfast.estimators.fits import Fit
+from gdfast.loading import inputs
 from gdfast.losses import SquaredError
 from gdfast.penalty import Penalty
 
@@ -51,8 +52,7 @@ class LinearRegression(_LeastSquares):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target, or each column of y."""
-        self._check_parameters()
-        table, y = tables.read(X), tables.read_targets(y)
+        table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         dataset = self._load(table, y, sample_weight, _LOSS)
         penalty = Penalty(positive=bool(self.positive))
         self._adopt(table, self._optimum(dataset, _LOSS, penalty, None, fits.epoch_limit(None)))
@@ -113,12 +113,12 @@ class Ridge(_LeastSquares):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target, or each column of y."""
-        self._check_parameters()
-        table, y = tables.read(X), tables.read_targets(y)
+        table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         alphas = np.ravel(self.alpha).tolist()
         targets = [y] if len(alphas) == 1 else tables.target_columns(y)
         if len(alphas) != len(targets):
             raise ValueError(f"alpha has {len(alphas)} values but y has {len(targets)} targets")
+        inputs.check_parameter_count(len(targets), table.n_columns)
         runs, placed = [], self._placed(table)
         for alpha, target in zip(alphas, targets, strict=True):
             dataset = self._load(placed, target, sample_weight, _LOSS)
@@ -172,10 +172,10 @@ class ElasticNet(_LeastSquares):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit one target, or each column of y. Input is checked whatever `check_input` says."""
-        self._check_parameters()
-        table, y = tables.read(X), tables.read_targets(y)
+        table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         penalty = Penalty.elastic_net(self.alpha, self.l1_ratio, bool(self.positive))
         targets = tables.target_columns(y)
+        inputs.check_parameter_count(len(targets), table.n_columns)
         starts, limit = self._warm_start(table, len(targets)), fits.epoch_limit(self.max_iter)
         runs, gaps, placed = [], [], self._placed(table)
         for k, target in enumerate(targets):

@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gdfast import loading
-from gdfast.estimators import fits, parameters, probabilities, tables
+from gdfast.estimators import fits, parameters, probabilities
 from gdfast.estimators.base import LinearClassifier
+from gdfast.estimators.fits import Fit
 from gdfast.estimators.labels import Labels
 from gdfast.losses import LogLoss, Multinomial
 from gdfast.penalty import Penalty
@@ -23,6 +24,7 @@ class LogisticRegression(LinearClassifier):
 
     _checks: ClassVar = {
         **parameters.CHECKS,
+        "max_iter": parameters.optional(parameters.count_or_zero),
         "penalty": parameters.optional(parameters.one_of("l2", "l1", "elasticnet", "deprecated")),
         "solver": parameters.one_of(
             "auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
@@ -68,10 +70,10 @@ class LogisticRegression(LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one score for two classes, or one for each of more."""
-        self._check_parameters()
+        table = self._read(X, y, sample_weight)
         if self.C != 1 and self.alpha != 1:
             raise ValueError("set either C or alpha, which is 1 / C, but not both")
-        table, labels = tables.read(X), Labels.of(y)
+        labels = Labels.of(y)
         class_weights = labels.class_weights(self.class_weight, sample_weight)
         loss = LogLoss() if len(labels.classes) == 2 else Multinomial()
         dataset = self._load(
@@ -81,8 +83,11 @@ class LogisticRegression(LinearClassifier):
         l1_ratio = self.l1_ratio or 0.0 if self.penalty == "deprecated" else self.l1_ratio
         penalty = Penalty.elastic_net(alpha, parameters.l1_share(self.penalty, l1_ratio))
         start = self._warm_start(table, dataset.n_outputs)
-        fit = self._optimum(
-            dataset, loss, penalty, start, fits.epoch_limit(self.max_iter, _MAX_ITER)
+        limit = fits.epoch_limit(self.max_iter, _MAX_ITER)
+        fit = (
+            self._optimum(dataset, loss, penalty, start, limit)
+            if limit
+            else Fit.unmoved(dataset, start)
         )
         self._adopt(table, fit)
         self.classes_, self.n_iter_ = labels.classes, np.array([fit.n_iter], np.int32)

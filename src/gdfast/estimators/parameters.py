@@ -21,14 +21,19 @@ def optional(check: Check) -> Check:
     return lambda name, value: value is None or check(name, value)
 
 
+def count_or_zero(name: str, value: Any) -> None:
+    if value != 0:
+        check_count(name, value)
+
+
 def _flag(name: str, value: Any) -> None:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
 def _flag_or_count(name: str, value: Any) -> None:
-    if not isinstance(value, bool | np.bool_) and value != 0:
-        check_count(name, value)
+    if not isinstance(value, bool | np.bool_):
+        count_or_zero(name, value)
 
 
 def _positive_or_infinite(name: str, value: Any) -> None:

@@ -13,6 +13,7 @@ from gdfast.estimators.base import LinearClassifier, LinearRegressor, best_codes
 from gdfast.estimators.labels import Labels, sorted_classes
 from gdfast.estimators.steps import names_a_step
 from gdfast.estimators.training import SGDModel, Task
+from gdfast.loading.labels import as_labels
 from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, LogLoss, ModifiedHuber, Multinomial
 from gdfast.optimizers import Optimizer
 from gdfast.schedules import Schedule
@@ -96,8 +97,7 @@ class SGDRegressor(LinearRegressor, SGDModel):
         sample_weight: Any = None,
     ) -> Self:
         """Fit one target, or each column of y."""
-        self._check_parameters()
-        table, y, loss = tables.read(X), tables.read_targets(y), self._loss()
+        table, y, loss = self._read(X, y, sample_weight), tables.read_targets(y), self._loss()
         tasks, n_outputs = self._tasks(y, sample_weight)
         start = self._start(table, n_outputs, coef_init, intercept_init)
         fit, runs = self._train(table, tasks, loss, start, self._split(table, y, "ShuffleSplit"))
@@ -108,6 +108,7 @@ class SGDRegressor(LinearRegressor, SGDModel):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from each of these rows once. If that fails, the model stays as it was."""
         self._check_streaming()
+        loading.check_pairing(X, y, sample_weight)
         table, y = self._read_chunk(X), tables.read_targets(y)
         tasks, n_outputs = self._tasks(y, sample_weight)
         self._continue(table, tasks, self._loss(), n_outputs)
@@ -214,8 +215,7 @@ class SGDClassifier(LinearClassifier, SGDModel):
         sample_weight: Any = None,
     ) -> Self:
         """Fit one score for two classes, or one for each of more."""
-        self._check_parameters()
-        table, labels = tables.read(X), Labels.of(y)
+        table, labels = self._read(X, y, sample_weight), Labels.of(y)
         loss = self._loss_for(labels)
         start = self._start(table, len(_positives(labels)), coef_init, intercept_init)
         split = self._split(table, labels.codes, "StratifiedShuffleSplit")
@@ -236,6 +236,7 @@ class SGDClassifier(LinearClassifier, SGDModel):
                 "class_weight 'balanced' is not supported for partial_fit, which never sees all of "
                 "y; pass the weights as a dict"
             )
+        loading.check_pairing(X, y, sample_weight)
         table, labels = self._read_chunk(X), Labels.of(y, self._stream_classes(classes))
         loss = self._loss_for(labels)
         tasks = self._tasks(labels, sample_weight, loss, together=not names_a_step(self))
@@ -258,8 +259,10 @@ class SGDClassifier(LinearClassifier, SGDModel):
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
         if known is None:
-            return sorted_classes(classes)
-        if not (classes is None or set(np.asarray(classes).tolist()) == set(known.tolist())):
+            return sorted_classes("classes", classes)
+        if not (
+            classes is None or set(as_labels("classes", classes).tolist()) == set(known.tolist())
+        ):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
         return known
 

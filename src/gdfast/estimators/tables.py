@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from gdfast import loading
-from gdfast.arrays import Array
 from gdfast.loading import frames, inputs
+from gdfast.loading.dataset import Names
 
 FEW_PRODUCTS = 8192  # NumPy has finished this many before a kernel has been chosen.
 
@@ -17,7 +17,7 @@ FEW_PRODUCTS = 8192  # NumPy has finished this many before a kernel has been cho
 class Table(NamedTuple):
     #: An array of numbers or a CSR matrix; or a Dask collection or GPU array, as it came.
     X: Any
-    names: Array | None
+    names: Names
 
     @property
     def n_columns(self) -> int:
@@ -34,26 +34,16 @@ class Table(NamedTuple):
 
 
 def read(X: Any) -> Table:
-    if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-        return Table(X, None)
     names = _feature_names(X)
-    if loading.is_lazy(X) or loading.is_on_gpu(X):
-        if len(_shape(X)) != 2:
-            raise ValueError(f"X must have two dimensions, not {len(_shape(X))}")
-        return Table(X, names)
-    if frames.is_frame(X):
-        return read(frames.as_array("X", X))._replace(names=names)
-    if not (np.ma.is_masked(X) or (inputs.is_sparse(X) and X.ndim == 2 and 0 not in X.shape)):
-        X = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
-    return Table(inputs.as_matrix(X), names)
+    return Table(_matrix(X), names)
 
 
 def read_like_training(model: Any, X: Any) -> Table:
     """`read`, for a fitted `model` whose columns X must have."""
     names, expected = _feature_names(X), getattr(model, "feature_names_in_", None)
-    if _listed(names) != _listed(expected):
+    if names != (None if expected is None else expected.tolist()):
         validate_data(model, _header(X, names), reset=False, skip_check_array=True, ensure_2d=False)
-    table = read(X)
+    table = Table(_matrix(X), names)
     if table.n_columns != getattr(model, "n_features_in_", table.n_columns):
         raise ValueError(
             f"X has {table.n_columns} features, but {type(model).__name__} is expecting "
@@ -84,27 +74,36 @@ def target_columns(y: Any) -> list[Any]:
     return [y[:, j] for j in range(y.shape[1])] or [y]
 
 
+def _matrix(X: Any) -> Any:
+    if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return X
+    if frames.is_frame(X):
+        return _matrix(frames.as_matrix(X))
+    if loading.is_lazy(X) or loading.is_on_gpu(X):
+        if len(_shape(X)) != 2:
+            raise ValueError(f"X must have two dimensions, not {len(_shape(X))}")
+        return X
+    if not (np.ma.is_masked(X) or (inputs.is_sparse(X) and X.ndim == 2 and 0 not in X.shape)):
+        X = check_array(X, accept_sparse=True, ensure_all_finite=False, input_name="X")
+    return inputs.as_matrix(X)
+
+
 def _shape(X: Any) -> tuple[Any, ...]:
     """An array on a GPU need offer nothing but its interface."""
     return X.shape if hasattr(X, "shape") else X.__cuda_array_interface__["shape"]
 
 
-def _feature_names(X: Any) -> Array | None:
-    if not hasattr(X, "columns"):
+def _feature_names(X: Any) -> Names:
+    if isinstance(X, np.ndarray):
         return None
-    names = np.array(X.columns, object)
-    textual = [isinstance(name, str) for name in names]
-    if any(textual) and not all(textual):
+    names = frames.column_names(X)
+    if names is None and any(isinstance(label, str) for label in frames.column_labels(X)):
         raise TypeError("column names must be all strings or none; use X.columns.astype(str)")
-    return names if any(textual) else None
+    return names
 
 
-def _listed(names: Array | None) -> list[str]:
-    return [] if names is None else names.tolist()
-
-
-def _header(X: Any, names: Array | None) -> Any:
+def _header(X: Any, names: Names) -> Any:
     """Something with X's column names that scikit-learn can look at without computing it."""
     if names is None:
         return np.empty((0, 0))
-    return X._meta if loading.is_lazy(X) else X
+    return X._meta if loading.is_lazy(X) else frames.wrapped(X)

@@ -9,6 +9,7 @@ import numpy as np
 from gdfast import fitting, loading, losses
 from gdfast.arrays import Array
 from gdfast.backends.base import Rows
+from gdfast.backends.matrix import check_finite
 from gdfast.estimators import fits, parameters, tables
 from gdfast.estimators.base import Sparsifiable
 from gdfast.estimators.fits import Fit
@@ -89,6 +90,9 @@ class SGDModel(Sparsifiable, ABC):
         from sklearn import model_selection
 
         inputs.check_length("y", len(y), table.X.shape[0])
+        # After the split, a bad value would be named by its row in one of the parts.
+        loading.scores(table.X, np.zeros((1, table.n_columns + 1)), columns=table.names)
+        check_finite("y", y)
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.Generator):
             seed = int(fitting.generator(seed).integers(2**31))

@@ -11,8 +11,8 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.errors import check_choice
-from gdfast.loading import frames, host, inputs
-from gdfast.loading.dataset import Dataset
+from gdfast.loading import frames, host
+from gdfast.loading.dataset import Dataset, Names
 from gdfast.loading.transfer import is_on_gpu, to_host
 from gdfast.losses import BaseLoss
 
@@ -38,28 +38,43 @@ def _loader(X: Any, device: str | None) -> Any:
     return host
 
 
-def placed(X: Any, device: str | None) -> Any:
+def check_pairing(X: Any, y: Any, sample_weight: Any) -> None:
+    """Refuse Dask collections whose rows may be in different orders. Pass what the user did."""
+    if is_lazy(X) or is_lazy(y) or is_lazy(sample_weight):
+        importlib.import_module("gdfast.loading.dask").check_pairing(X, y, sample_weight)
+
+
+def placed(X: Any, device: str | None, columns: Names) -> Any:
     """X on the device that will use it, so that it crosses once however often it is loaded."""
-    return _loader(X, device).placed(X) if uses_gpu(X, device) else to_host(X)
+    return _loader(X, device).placed(X, columns) if uses_gpu(X, device) else to_host(X)
 
 
 def load(
-    X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None, device: str | None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    loss: BaseLoss,
+    n_jobs: int | None,
+    device: str | None,
+    columns: Names = None,
 ) -> Dataset:
-    """Check the data for `loss`, and hand it to a back end, whose passes check X's values."""
-    dataset: Dataset = _loader(X, device).load(X, y, sample_weight, loss, n_jobs)
+    """Check the data for `loss`, and hand it to a back end, whose passes check X's values.
+
+    `columns` is for an X that was a frame before it came here.
+    """
+    columns = columns or frames.column_names(X)
+    dataset: Dataset = _loader(X, device).load(X, y, sample_weight, loss, n_jobs, columns)
     rows = dataset.rows
     if rows.weights.n_rows == 0:
         raise ValueError("sample_weight must not be zero for every row")
     if not np.isfinite(rows.weights.total):
         raise ValueError("sample_weight adds up to more than float64 can hold")
-    inputs.check_parameter_count(dataset.n_outputs, rows.n_columns)
-    return dataset._replace(columns=frames.column_names(X))
+    return dataset
 
 
-def scores(X: Any, theta: Array, dtype: Any = np.float64) -> Any:
+def scores(X: Any, theta: Array, dtype: Any = np.float64, columns: Names = None) -> Any:
     """scores[row, output] for theta[output, column + 1]: a NumPy array, or lazy if X is."""
-    return _loader(X, None).scores(X, theta, dtype)
+    return _loader(X, None).scores(X, theta, dtype, columns)
 
 
 def computed(*values: Any) -> tuple[Any, ...]:

@@ -9,15 +9,18 @@ from gdfast.backends.cuda import device
 from gdfast.backends.cuda.device import Gpu
 from gdfast.backends.cuda.matrix import CudaMatrix
 from gdfast.backends.cuda.rows import CudaRows
+from gdfast.backends.matrix import check_finite
 from gdfast.backends.threads import thread_count
-from gdfast.loading import host, inputs
-from gdfast.loading.dataset import Dataset
+from gdfast.loading import frames, host, inputs
+from gdfast.loading.dataset import Dataset, Names
 from gdfast.loading.transfer import is_on_gpu
 from gdfast.losses import BaseLoss, Multinomial
 
 
-def load(X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None) -> Dataset:
-    n_threads, matrix = thread_count(n_jobs), _matrix(X)
+def load(
+    X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None, columns: Names
+) -> Dataset:
+    n_threads, matrix = thread_count(n_jobs), _matrix(X, columns)
     gpu, weights = matrix.gpu, inputs.as_weights(sample_weight, matrix.n_rows)
     with gpu.active():
         if _can_stay(y, matrix, loss):
@@ -30,26 +33,30 @@ def load(X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None)
                 y, matrix.n_rows, loss, matrix.X.dtype, weights is not None
             )
             targets = gpu.upload(checked)
-        return Dataset(CudaRows(matrix, targets, weights, n_threads), n_outputs, classes)
+        inputs.check_parameter_count(n_outputs, matrix.n_columns)
+        return Dataset(CudaRows(matrix, targets, weights, n_threads), n_outputs, classes, columns)
 
 
-def scores(X: Any, theta: Array, dtype: Any) -> Array:
-    matrix = _matrix(X)
+def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Array:
+    matrix = _matrix(X, columns)
     inputs.check_columns(matrix.n_columns, theta)
     with matrix.gpu.active():
         return matrix.scores(theta, dtype)
 
 
-def placed(X: Any) -> Any:
-    return X if is_on_gpu(X) else _matrix(X).X
+def placed(X: Any, columns: Names) -> Any:
+    return X if is_on_gpu(X) else _matrix(X, columns).X
 
 
-def _matrix(X: Any) -> CudaMatrix:
+def _matrix(X: Any, columns: Names) -> CudaMatrix:
+    X = frames.as_matrix(X) if frames.is_frame(X) else X
     # SciPy's and CuPy's sparse matrices count their entries; PyTorch's have a layout.
     if hasattr(X, "nnz") or "sparse" in str(getattr(X, "layout", "")):
         raise ValueError('sparse X has no GPU path: use device="cpu" and a SciPy matrix')
     if not is_on_gpu(X):
         X, gpu = inputs.as_matrix(X), Gpu.current()
+        if columns and not np.isfinite(X.sum()):  # The GPU knows columns only by number.
+            check_finite("X", X, columns)
         with gpu.active():
             return CudaMatrix(gpu, gpu.upload(X))
     description = device.describe(X)

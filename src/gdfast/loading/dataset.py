@@ -1,9 +1,12 @@
 """What every loader returns."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from gdfast.arrays import Array
 from gdfast.backends.base import Rows
+
+#: The names of X's columns, if it had any.
+Names: TypeAlias = list[str] | None
 
 
 class Dataset(NamedTuple):
@@ -11,5 +14,4 @@ class Dataset(NamedTuple):
     n_outputs: int
     #: For a classification loss, the labels that the model's outputs stand for.
     classes: Array | None
-    #: The names of X's columns, if it had any.
-    columns: list[str] | None = None
+    columns: Names = None

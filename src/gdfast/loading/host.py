@@ -6,25 +6,31 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
+from gdfast.backends.base import Rows
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix
 from gdfast.backends.streamed import StreamedMatrix, StreamedRows
 from gdfast.backends.threads import thread_count
-from gdfast.loading import inputs
-from gdfast.loading.dataset import Dataset
+from gdfast.loading import inputs, labels
+from gdfast.loading.dataset import Dataset, Names
 from gdfast.loading.transfer import to_host
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial
 
 
-def load(X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None) -> Dataset:
-    matrix = _matrix(X, thread_count(n_jobs))
-    n_rows = matrix.n_rows
-    dtype = matrix.dtype if isinstance(matrix, StreamedMatrix) else matrix.X.dtype
+def load(
+    X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None, columns: Names
+) -> Dataset:
+    n_threads, (X, streamed_as) = thread_count(n_jobs), _checked(X)
+    n_rows, dtype = X.shape[0], X.dtype if streamed_as is None else streamed_as
     weights = inputs.as_weights(sample_weight, n_rows)
     targets, n_outputs, classes = encode_targets(y, n_rows, loss, dtype, weights is not None)
-    if isinstance(matrix, StreamedMatrix):
-        return Dataset(StreamedRows(matrix, targets, weights), n_outputs, classes)
-    return Dataset(HostRows(matrix, targets, weights), n_outputs, classes)
+    inputs.check_parameter_count(n_outputs, X.shape[1])
+    rows: Rows
+    if streamed_as is None:
+        rows = HostRows(HostMatrix(X, n_threads, columns), targets, weights)
+    else:
+        rows = StreamedRows(StreamedMatrix(X, dtype, n_threads), targets, weights)
+    return Dataset(rows, n_outputs, classes, columns)
 
 
 def encode_targets(
@@ -33,26 +39,31 @@ def encode_targets(
     """y[row, target] as kernels take it, the number of outputs, and the classes if any."""
     y = to_host(y)
     if isinstance(loss, Multinomial):
-        classes, codes = inputs.as_classes(y, n_rows)
+        classes, codes = labels.encode(labels.as_labels("y", y))
+        inputs.check_length("y", len(codes), n_rows)
+        labels.check_count("y", len(classes))
         return codes.astype(dtype)[:, None], len(classes), classes
     targets = inputs.as_targets(y, n_rows, loss, dtype, weighted)
-    labels = inputs.binary_classes(y, targets) if isinstance(loss, BinaryLoss) else None
-    return targets, targets.shape[1], labels
+    both = labels.binary_classes(y, targets) if isinstance(loss, BinaryLoss) else None
+    return targets, targets.shape[1], both
 
 
-def scores(X: Any, theta: Array, dtype: Any, n_jobs: int | None = None) -> Array:
-    matrix = _matrix(X, thread_count(n_jobs))
-    inputs.check_columns(matrix.n_columns, theta)
-    return matrix.scores(theta, dtype)
+def scores(X: Any, theta: Array, dtype: Any, columns: Names, n_jobs: int | None = None) -> Array:
+    n_threads, (X, streamed_as) = thread_count(n_jobs), _checked(X)
+    inputs.check_columns(X.shape[1], theta)
+    if streamed_as is None:
+        return HostMatrix(X, n_threads, columns).scores(theta, dtype)
+    return StreamedMatrix(X, streamed_as, n_threads).scores(theta, dtype)
 
 
-def _matrix(X: Any, n_threads: int) -> HostMatrix | StreamedMatrix:
+def _checked(X: Any) -> tuple[Any, np.dtype | None]:
+    """X as a matrix and, if it is a file to convert piece by piece, the type to convert it to."""
     if _is_mapped(X) and X.ndim > 0:
         # Two rows show whether the kernels can read the file as it is.
-        head = HostMatrix(inputs.as_matrix(X[:2]), n_threads).X
+        head = HostMatrix(inputs.as_matrix(X[:2]), 1).X
         if not np.may_share_memory(head, X):
-            return StreamedMatrix(np.asarray(X).reshape(len(X), -1), head.dtype, n_threads)
-    return HostMatrix(inputs.as_matrix(X), n_threads)
+            return np.asarray(X).reshape(len(X), -1), head.dtype
+    return inputs.as_matrix(X), None
 
 
 def _is_mapped(X: Any) -> bool:

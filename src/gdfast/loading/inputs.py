@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pyarrow_chunked_array
 
 from gdfast.arrays import Array, first_row
 from gdfast.backends.matrix import check_finite
@@ -11,7 +12,6 @@ from gdfast.loading import frames
 from gdfast.loading.transfer import to_host
 from gdfast.losses import BaseLoss
 
-MAX_CLASSES = 10_000
 MAX_PARAMETERS = 100_000_000
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
@@ -28,22 +28,49 @@ def as_numbers(name: str, values: Any) -> Array:
     """A float32 or float64 array, which is `values` itself where possible."""
     if type(values) is np.ndarray and values.dtype in _FLOATS:
         return values
-    values = to_host(values)
-    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-        raise ValueError(
-            f"{name} has a masked value at row {first_row(np.atleast_1d(values.mask))}"
-        )
+    values = unmasked(name, values)
     if frames.is_frame(values):
-        return frames.as_array(name, values)
+        array = frames.as_array(name, values)
+        check_finite(name, array, frames.column_names(values))  # While the names are at hand.
+        return array
     if is_sparse(values):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "biufO" or (array.dtype == object and _holds_text(array)):
             raise TypeError(f"it holds {'text' if array.dtype.kind in 'OSUT' else array.dtype}")
-        return array if array.dtype in _FLOATS else array.astype(np.float64)
+        return array if array.dtype in _FLOATS else _as_float64(array)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def unmasked(name: str, values: Any) -> Any:
+    """`values` on the host, unless one is masked or null, which `np.asarray` may hide."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(
+            f"{name} has a masked value at row {first_row(np.atleast_1d(values.mask))}"
+        )
+    if is_pyarrow_chunked_array(values) and values.null_count:
+        raise ValueError(
+            f"{name} has a missing value at row {first_row(np.asarray(values.is_null()))}"
+        )
+    return to_host(values)
+
+
+def is_missing(value: Any) -> bool:
+    """Whether `value` is None, NaN, NaT or pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # NA is neither equal to itself nor unequal.
+        return True
+
+
+def _as_float64(array: Array) -> Array:
+    try:
+        return array.astype(np.float64)
+    except TypeError:  # pandas' NA has no float.
+        missing = np.vectorize(is_missing, otypes=[bool])(array)
+        return np.where(missing, np.nan, array).astype(np.float64)
 
 
 def _holds_text(array: Array) -> bool:
@@ -52,8 +79,12 @@ def _holds_text(array: Array) -> bool:
 
 def as_matrix(X: Any) -> Any:
     """A 2-d float array or CSR matrix. A vector is one column."""
+    if len(shape := getattr(X, "shape", ())) == 2:
+        check_shape(shape)  # Before any copy.
     if is_sparse(X):
         X = _as_csr(X)
+    elif frames.is_frame(X):
+        X = frames.as_matrix(X)
     else:
         X = as_numbers("X", X)
         X = X[:, None] if X.ndim == 1 else X
@@ -66,6 +97,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise ValueError(f"X must have one or two dimensions, not {len(shape)}")
     if 0 in shape:
         raise ValueError(f"X has no {'rows' if shape[0] == 0 else 'columns'}: its shape is {shape}")
+    check_parameter_count(1, shape[1])
 
 
 def _as_csr(X: Any) -> Any:
@@ -110,55 +142,11 @@ def as_targets(y: Any, n_rows: int, loss: BaseLoss, dtype: np.dtype, weighted: b
     return np.require(y, np.result_type(y, dtype), ["C", "A", "E"])
 
 
-def binary_classes(y: Any, targets: Array) -> Array:
-    """The two labels, in the coding and type that `y` uses."""
-    dtype = np.asarray(y[:1]).dtype
-    return np.array([-1 if targets.min() < 0 else 0, 1], dtype if dtype.kind in "biuf" else float)
-
-
-def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
-    """The sorted distinct labels, and each row's position among them."""
-    classes, codes = find_classes(y, n_rows)
-    check_class_count(len(classes))
-    return classes, codes
-
-
-def find_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
-    """Like `as_classes`, for a part of y, which may hold a single class."""
-    y = np.asarray(y)
-    y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
-    if y.ndim != 1:
-        raise ValueError(f"y must hold one class label for each row, not shape {y.shape}")
-    check_length("y", len(y), n_rows)
-    if y.dtype.kind == "f":
-        check_finite("y", y)
-        if (fractional := y != np.floor(y)).any():
-            row = first_row(fractional)
-            raise ValueError(
-                f"y must hold class labels, but row {row} holds {y[row]:g}, a continuous value"
-            )
-    if y.dtype.kind in "iuf" and y.size and y.min() >= 0 and y.max() < MAX_CLASSES:
-        small = y.astype(np.intp, copy=False)  # Counting beats sorting.
-        present = np.bincount(small) > 0
-        classes, codes = np.flatnonzero(present).astype(y.dtype), (np.cumsum(present) - 1)[small]
-    else:
-        try:
-            classes, codes = np.unique(y, return_inverse=True)
-        except TypeError:
-            raise ValueError("y mixes labels of different types, or has missing ones") from None
-    return classes, codes
-
-
-def check_class_count(count: int) -> None:
-    if not 2 <= count <= MAX_CLASSES:
-        reason = ": one class leaves nothing to tell apart" if count == 1 else ""
-        raise ValueError(f"y must hold from 2 to {MAX_CLASSES} classes, not {count}{reason}")
-
-
 def check_parameter_count(n_outputs: int, n_columns: int) -> None:
     if n_outputs * (n_columns + 1) > MAX_PARAMETERS:
+        outputs = f" and {n_outputs:,} outputs" if n_outputs > 1 else ""
         raise ValueError(
-            f"{n_outputs} outputs times {n_columns} columns is past the limit of "
+            f"a model with {n_columns:,} columns{outputs} is past the limit of "
             f"{MAX_PARAMETERS:,} parameters"
         )
 
