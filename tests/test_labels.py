@@ -106,7 +106,7 @@ def test_text_in_a_series(series):
 
 
 def test_a_label_outside_the_classes_is_named():
-    with pytest.raises(ValueError, match="y holds 2 at row 5, which is not among the classes"):
+    with pytest.raises(ValueError, match="row 5 of y holds 2, which is not among the classes"):
         SGDClassifier().partial_fit(X, with_bad_rows(FLAGS * 1, 2), classes=[0, 1])
 
 

@@ -91,5 +91,5 @@ def _positions(classes: Array, y: Array) -> Array:
         raise ValueError(f"y holds labels of another type than the classes {classes}") from None
     if (unknown := classes.take(codes, mode="clip") != y).any():
         row = first_row(unknown)
-        raise ValueError(f"y holds {y[row]} at row {row}, which is not among the classes {classes}")
+        raise ValueError(f"row {row} of y holds {y[row]}, which is not among the classes {classes}")
     return codes
