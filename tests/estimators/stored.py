@@ -26,6 +26,7 @@ def fitted_models():
     )
     models = {name: model.fit(*base_data(model)) for name, model in models.items()}
     models["stream"] = gdfast.SGDRegressor().partial_fit(*base_data())
+    models["huber_stream"] = gdfast.SGDRegressor("huber").partial_fit(*base_data())
     models["FitResult"] = gdfast.fit(*base_data(), loss=gdfast.losses.Huber(2.0))
     models["MinimizeResult"] = gdfast.minimize(lambda x: (x @ x, 2 * x), [1.0], learning_rate=0.1)
     return models

@@ -228,12 +228,11 @@ class SGDModel(Sparsifiable, ABC):
         self, rows: Rows, loss: BaseLoss, saved: Progress | None, theta: Array, steps_done: int
     ) -> tuple[Fit, Progress]:
         stream = (
-            online.Stream(**saved)
+            online.Stream.restored(saved)
             if saved
             else online.Stream.starting_at(theta, steps_done, rows, loss)
         )
         penalty = self._penalty()
         with np.errstate(all="ignore"):
-            stream = online.learn(stream, rows, loss, penalty, bool(self.fit_intercept))
-            theta = stream.model()
+            stream, theta = online.learn(stream, rows, loss, penalty, bool(self.fit_intercept))
         return Fit(theta, np.array([stream.mean_loss() + penalty.value(theta)])), vars(stream)

@@ -25,7 +25,9 @@ _LONGEST_BATCH = 256
 
 
 class Pace(NamedTuple):
-    steps_done: int
+    age: int  # The rows in the average. It sets the rate, and is cut back at a restart.
+    rows_met: int  # Those of them that are behind `recent`.
+    n_rows: int  # In the moments.
     dimension: float  # The mean squared length of a row.
     intercept: float  # The constant column's value: 1, or 0 without an intercept.
     scale: Array
@@ -33,6 +35,12 @@ class Pace(NamedTuple):
     #: In and out: [group, 2], recent means of the loss and of its squared slope. A group is the
     #: outputs that share one loss: a single one, or all the multinomial's.
     recent: Array
+    #: The rows that stored each column, for steps on single rows. There a column's squares count
+    #: by how often it is stored, or every rare word would lie far out.
+    visits: Array
+    far_out: float
+    #: Out: for each row, the sum of what its scaled entries' squares exceed `far_out` by.
+    excess: Array
 
 
 class Batch(NamedTuple):
@@ -51,9 +59,9 @@ _COEFFICIENTS, _GRADIENT, _DOWNHILL, _INWARD = range(4)
 BATCH_VECTORS = 4
 
 
-def batch_length(steps_done: int, dimension: float) -> int:
+def batch_length(age: int, dimension: float) -> int:
     """As the rate falls, ever more rows move the model too little to matter to each other."""
-    return min(int(_STRIDE / _BOLDNESS * math.sqrt(dimension * steps_done)) or 1, _LONGEST_BATCH)
+    return min(int(_STRIDE / _BOLDNESS * math.sqrt(dimension * age)) or 1, _LONGEST_BATCH)
 
 
 @inline
@@ -67,7 +75,9 @@ def _observe(
     if math.isfinite(square):  # Otherwise a far-out row overflowed an exponential.
         if weight * square > _OUTLIER * recent[1] > 0.0:
             weight = _OUTLIER * recent[1] / square
-        recent[0] += share * (weight * value - recent[0])
+        # Under a bounded slope, an outlier shows only in its loss.
+        limit = _OUTLIER * recent[0] if recent[0] > 0.0 else math.inf
+        recent[0] += share * (min(weight * value, limit) - recent[0])
         recent[1] += share * (weight * square - recent[1])
     return value, square
 
@@ -108,16 +118,19 @@ def _nudge(w: Array, lag: Array, j: int, change: float, averaged: float) -> None
 
 
 @inline_reduction
-def _scale_row(X: Any, row: int, scale: Array, w: Array) -> tuple[float, float]:
-    """Scale a row in place, and return x·w and x·x."""
+def _scale_row(X: Any, row: int, pace: Pace, w: Array) -> tuple[float, float]:
+    """Scale a row in place, note its excess, and return x·w and x·x."""
     start, length = X.entries(row)
-    dot = square = 0.0
+    dot = square = excess = 0.0
+    per_visit = 1.0 / pace.n_rows
     for entry in range(length):
         j = X.column(start, entry)
-        x = get(X.values, start + entry) * get(scale, j)
+        x = get(X.values, start + entry) * get(pace.scale, j)
         put(X.values, start + entry, x)
         dot += x * get(w, j)
         square += x * x
+        excess += max(x * x * get(pace.visits, j) * per_visit - pace.far_out, 0.0)
+    put(pace.excess, row, excess)
     return dot, square
 
 
@@ -152,8 +165,9 @@ def row_steps(
     """A step for each row of a centred copy, which is overwritten."""
     X, n_outputs = data.X, len(theta)
     for row in range(len(data.y)):
-        t, weight = pace.steps_done + row + 1.0, get(data.weights, row)
-        dot, squared_norm = _scale_row(X, row, pace.scale, theta[0])
+        t, weight = pace.age + row + 1.0, get(data.weights, row)
+        share = _share(pace.rows_met + row + 1.0)
+        dot, squared_norm = _scale_row(X, row, pace, theta[0])
         for c in range(n_outputs):
             dot = _dot_row(X, row, theta[c]) if c else dot
             block[SCORE, c, 0] = dot + theta[c, X.n_columns]
@@ -163,7 +177,7 @@ def row_steps(
 
         for group in range(len(pace.recent)):
             outputs, recent = _group(pace, group, n_outputs), pace.recent[group]
-            value, square = _observe(block, 0, outputs, weight, recent, _share(t))
+            value, square = _observe(block, 0, outputs, weight, recent, share)
             if not math.isfinite(square):
                 continue
             rate = _rate(pace, recent, t)
@@ -237,6 +251,17 @@ def _center_batch(
 
 
 @inline_reduction
+def _note_excess(rows: RowMajor, first: int, count: int, pace: Pace) -> None:
+    n = rows.n_columns
+    for i in range(count):
+        excess = 0.0
+        for j in range(n):
+            x = get(rows.values, i * n + j) * get(pace.scale, j)
+            excess += max(x * x - pace.far_out, 0.0)
+        put(pace.excess, first + i, excess)
+
+
+@inline_reduction
 def _aim(batch: Batch, pace: Pace, c: int, w: Array) -> float:
     """Precondition an output's gradient and its decay. Return how fast its loss falls downhill."""
     n, gradient, fall = batch.rows.n_columns, batch.vectors[_GRADIENT, c], 0.0
@@ -302,8 +327,9 @@ def batch_steps(
     """One step for each batch of raw dense rows, whose `strides` count elements."""
     vectors = batch.vectors
     for first in range(0, len(data.y), batch.length):
-        count, before = min(batch.length, len(data.y) - first), float(pace.steps_done + first)
+        count, before = min(batch.length, len(data.y) - first), float(pace.age + first)
         _center_batch(data.X, strides, first, count, batch)
+        _note_excess(batch.rows, first, count, pace)
         _score_batch(batch, count, pace.scale, theta, block)
         for i in range(count):
             block[WEIGHT, 0, i] = get(data.weights, first + i)
@@ -311,9 +337,10 @@ def batch_steps(
                 block[TARGET, c, i] = data.y[first + i, c]
         apply(loss, block, count)
 
+        share = _share(float(pace.rows_met + first + count))
         for group in range(len(pace.recent)):
             outputs, recent = _group(pace, group, len(theta)), pace.recent[group]
-            value, fall = _weigh_slopes(block, count, outputs, recent, _share(before + count)), 0.0
+            value, fall = _weigh_slopes(block, count, outputs, recent, share), 0.0
             for c in outputs:
                 _sum_gradient(batch.rows, count, block[SLOPE, c], vectors[_GRADIENT, c])
                 fall += _aim(batch, pace, c, theta[c])
@@ -341,6 +368,31 @@ def add_products(centered: Array, weights: Array, first: Array, second: Array) -
             first[i] += weighted
             for j in range(len(x)):
                 put(line, j, get(line, j) + weighted * get(x, j))
+
+
+@inline_reduction
+def _weighted_dot(a: Array, b: Array, weights: Array) -> float:
+    total = 0.0
+    for j in range(len(a)):
+        total += get(a, j) * get(b, j) * get(weights, j)
+    return total
+
+
+@kernel
+def scaled_variances(
+    second: Array, renewed_second: Array, scale: Array, precision: Array
+) -> tuple[float, float]:
+    """The largest sum of squares of a scaled column, and the total for decorrelated columns.
+
+    A column that had not varied at the renewal has no scale, so any variation is infinite.
+    """
+    largest = total = 0.0
+    for i in range(len(second)):
+        woke = second[i, i] > 0.0 >= renewed_second[i, i]
+        largest = max(largest, math.inf if woke else second[i, i] * scale[i] * scale[i])
+    for i in range(len(precision)):
+        total += scale[i] * _weighted_dot(precision[i], second[i], scale)
+    return largest, total
 
 
 @kernel

@@ -1,0 +1,83 @@
+"""The coordinates of the steps: columns centred, of unit variance and, if few, uncorrelated."""
+
+import math
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gdfast.arrays import Array
+from gdfast.kernels.sparse import Csr
+from gdfast.losses import BaseLoss
+from gdfast.penalty import Penalty
+from gdfast.solvers.online.matrices import cholesky, mirrored, nonzero, outer
+from gdfast.solvers.online.pieces import Piece
+from gdfast.solvers.online.state import Stream
+
+_GROWTH = 1.5  # Renewals grow rare as the moments settle.
+_NEAR_THE_MEAN = 0.1  # A squared distance, in the columns' standard deviations.
+
+
+def anchor(stream: Stream, piece: Piece, loss: BaseLoss) -> None:
+    """Centre on the first row, so that no offset swamps the moments, and start near y."""
+    X, stream.center = piece.X, np.zeros_like(stream.center)
+    if isinstance(X, Csr):
+        row = slice(*X.indptr[:2])
+        stream.center[X.indices[row]] = X.values[row]
+    else:
+        stream.center[:] = X[0]
+    stream.theta[:, -1] += stream.theta[:, :-1] @ stream.center
+    if stream.steps_done == 0 and not stream.theta.any():
+        stream.theta[:, -1] = loss.constant_score(piece.y)
+
+
+def rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
+    """Choose coordinates for the moments so far, and carry the parameters over to them."""
+    variance = np.maximum(stream.squares / stream.weight, 0.0)
+
+    curvature = stream.curvature()
+    error = math.sqrt(stream.recent[:, 1].sum()) / curvature or 1.0  # Of a typical score.
+    ridge = np.full(len(variance), penalty.l2)
+    average, stream.negligible = stream.unscaled(stream.average())[:, :-1], np.empty(0)
+    if penalty.l1:  # The parabola that touches |w| at the present coefficient stands in for it.
+        stream.negligible = 0.5 * error / np.sqrt(stream.n_rows * nonzero(variance))
+        ridge += penalty.l1 / np.maximum(np.abs(average).max(axis=0), stream.negligible)
+
+    scale = 1.0 / np.sqrt(nonzero(variance + ridge / curvature))
+    for parameters in (stream.theta, stream.lag):
+        parameters[:, :-1] *= stream.scale / scale
+    stream.scale, stream.decay = scale, ridge * scale**2
+    stream.precision, squared_length = np.empty((0, 0)), float(variance @ scale**2)
+    if decorrelate:
+        covariance = stream.second * np.outer(scale / stream.weight, scale)
+        stream.precision = _precision(covariance, stream.n_rows)
+        stream.stiffness = float(min(curvature, stream.precision.diagonal() @ stream.decay))
+        squared_length = float(np.vdot(stream.precision, covariance))
+    elif not stream.knows_covariance:
+        # A column is shrunk only in the rows that store it, so by as much more.
+        rarity = stream.n_rows / np.maximum(stream.visits, 1.0)
+        stream.decay *= np.where(stream.center == 0, rarity, 1.0)
+    stream.dimension = 1.0 + max(squared_length, 0.0)
+    stream.renewal_due = _GROWTH * stream.n_rows
+
+
+def recenter(stream: Stream, sparse: bool) -> None:
+    """Move the center to the mean, unless it is near, and the moments and the intercept with it."""
+    move = stream.first / stream.weight
+    variance = stream.squares / stream.weight - move**2
+    if sparse:  # Centring fills a column in, so leave it to those that are over half full.
+        move = np.where((stream.center + move) ** 2 > variance, move, -stream.center)
+    if np.sum(move**2 / variance, where=move != 0) < _NEAR_THE_MEAN and (variance >= 0).all():
+        return
+    first, second = stream.first - stream.weight * move, stream.second
+    stream.second = second - outer(move, stream.first, second) - outer(first, move, second)
+    stream.first, stream.center = first, stream.center + move
+    for parameters in (stream.theta, stream.lag):
+        parameters[:, -1] += (parameters[:, :-1] * stream.scale) @ move
+
+
+def _precision(covariance: Array, n_rows: int) -> Array:
+    """The inverse for scaled columns, whose variance and ridge add up to 1."""
+    correlation = covariance.copy()
+    # Few rows show correlations that are not there.
+    np.fill_diagonal(correlation, 1.0 + min(len(covariance) / n_rows, 1.0) ** 2)
+    return mirrored(lapack.dpotri(cholesky(correlation), overwrite_c=True)[0].T)

@@ -1,0 +1,105 @@
+"""Jumps in variance, as when a column wakes up, changes its units or holds a sentinel.
+
+A coefficient is known only as well as its column has varied. Carried over a jump, its error is
+multiplied by the new values, while the steps that should undo it shrink to suit them.
+"""
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.kernels import online as kernels
+from gdfast.losses import BaseLoss
+from gdfast.solvers.online import history
+from gdfast.solvers.online.matrices import JITTER, diagonal, solve
+from gdfast.solvers.online.pieces import Piece, row_losses, shortest_piece
+from gdfast.solvers.online.state import Stream
+
+#: Growth in variance since the last renewal. A steady trend reaches 3 by the next one.
+_JUMP = 2.5
+_RARE_JUMP = 1000.0  # More than a rare column can owe to how often it happened to appear.
+#: In typical rows' losses. Noise seldom costs one row this much, so it is the model's fault.
+_HARM = 20.0
+#: Scores are not worth a risk of this share of the stream's loss, and this many times their gain.
+_RISK, _ODDS = 0.1, 100.0
+#: Growth in the mean loss that shows that there is something new to learn.
+_SURPRISE = 2.0
+#: Rows for each dimension: enough for stable steps, and few enough to be soon outweighed.
+_RESTART_AGE = 10
+_LOCATED_WITHIN = 0.01  # Of the stream.
+
+
+def detected(stream: Stream) -> bool:
+    """Whether the variance has jumped in a column, or in a direction that was nearly constant."""
+    if not stream.renewed:
+        return False
+    if not stream.knows_covariance:
+        return _jumped_columns(stream).size > 0
+    largest, squared_length = kernels.scaled_variances(
+        stream.second, stream.renewed[-1], stream.scale, stream.precision
+    )
+    return max(largest, squared_length / stream.dimension) > _JUMP * stream.weight
+
+
+def worth_locating(stream: Stream, piece: Piece) -> bool:
+    """Whether to take a piece with a jump in halves, so that the rows before it count as before."""
+    shortest = max(shortest_piece(stream), _LOCATED_WITHIN * stream.n_rows)
+    return len(piece.y) >= 2 * shortest and _in_a_common_column(stream)
+
+
+def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> None:
+    """Shrink the coefficients that the piece refutes, and restart the average if it is outdated."""
+    prior_rows = stream.steps_done + len(piece.y) - stream.n_rows
+    X, weights = piece.matrix(), piece.weights * (stream.n_rows / stream.weight)
+
+    def total_loss(theta: Array) -> float:
+        w = theta[:, :-1] * stream.scale
+        scores = X @ w.T + (theta[:, -1] - w @ stream.center)
+        return float(weights @ row_losses(loss, scores, piece.y))
+
+    carried, typical = history.blended_average(stream), stream.mean_loss()
+    shrunk = _shrunk(stream, carried)
+    carried_loss, shrunk_loss, mirrored_loss = map(
+        total_loss, (carried, shrunk, 2 * shrunk - carried)
+    )
+    refuted = carried_loss > shrunk_loss + _HARM * typical
+    # A label, or a count of zero, bears out a huge score's sign but not its size. The next such
+    # row may be on the other side.
+    risk = mirrored_loss - shrunk_loss
+    refuted |= risk > max(_RISK * stream.n_rows * typical, _ODDS * (shrunk_loss - carried_loss))
+    if not (refuted or _in_a_common_column(stream)):
+        return
+
+    history.set_aside(stream, carried, _jumped_columns(stream), fit_intercept)
+    if refuted:
+        stream.theta, stream.lag = shrunk, np.zeros_like(shrunk)
+    if refuted or carried_loss > _SURPRISE * typical * weights.sum():
+        stream.shorten_average(prior_rows + int(_RESTART_AGE * stream.dimension))
+
+
+def _in_a_common_column(stream: Stream) -> bool:
+    return stream.knows_covariance or bool(stream.is_common(_jumped_columns(stream)).any())
+
+
+def _jumped_columns(stream: Stream) -> Array:
+    growth = stream.squares * stream.scale**2
+    columns = np.flatnonzero(growth > _JUMP * stream.weight)
+    return columns[stream.is_common(columns) | (growth[columns] > _RARE_JUMP * stream.weight)]
+
+
+def _shrunk(stream: Stream, theta: Array) -> Array:
+    """The least-squares fit to the old scores on rows like the old ones, and to none on the rest.
+
+    With old and new moments A and B, the coefficients w become B⁻¹ A w. That is a product, so
+    nothing cancels, however large the jump.
+    """
+    weight, _, second = stream.renewed
+    old, new = second / weight, stream.second / stream.weight
+    w, shrunk = theta[:, :-1] * stream.scale, theta.copy()
+    if stream.knows_covariance:
+        ridge = JITTER / stream.scale**2  # It leaves the coefficients of constant columns alone.
+        diagonal(new)[:] += ridge
+        shrunk[:, :-1] = solve(new, w @ old + w * ridge) / stream.scale
+    else:
+        jumped = _jumped_columns(stream)
+        shrunk[:, jumped] *= old[jumped] / new[jumped]
+    return shrunk

@@ -1,0 +1,83 @@
+"""A chunk, cut into the runs of rows that are tallied and then stepped on together."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gdfast.arrays import Array
+from gdfast.backends.host import HostRows
+from gdfast.kernels.block import SCORE, TARGET, VALUE, apply_once, compile_slopes, new_block
+from gdfast.kernels.sparse import Csr
+from gdfast.losses import BaseLoss
+from gdfast.solvers.online.state import Stream
+
+_FIRST_PIECE = 32
+_COPIED_ENTRIES, _UNCOPIED_ENTRIES = 1 << 18, 1 << 22  # In a piece.
+_ENTRIES_PER_MOMENT = 8
+
+
+class Piece(NamedTuple):
+    X: Any  # An array or, for a stream without a covariance, maybe a `Csr`.
+    y: Array
+    weights: Array
+    n_threads: int
+
+    def halves(self) -> Iterator["Piece"]:
+        X, middle = self.X, len(self.y) // 2
+        for start, stop in ((0, middle), (middle, len(self.y))):
+            rows = slice(start, stop)
+            part = X._replace(indptr=X.indptr[start : stop + 1]) if isinstance(X, Csr) else X[rows]
+            yield Piece(part, self.y[rows], self.weights[rows], self.n_threads)
+
+    def matrix(self) -> Any:
+        """X as a NumPy or SciPy array."""
+        if not isinstance(self.X, Csr):
+            return self.X
+        values, indices, indptr, n_columns = self.X
+        stored = slice(indptr[0], indptr[-1])
+        parts = (values[stored], indices[stored], indptr - indptr[0])
+        return sparse.csr_array(parts, shape=(len(self.y), n_columns))
+
+
+def shortest_piece(stream: Stream) -> int:
+    """Enough rows for a first estimate of the moments."""
+    return max(_FIRST_PIECE, 2 * len(stream.center) if stream.knows_covariance else 0)
+
+
+def pieces(chunk: HostRows, stream: Stream) -> Iterator[Piece]:
+    """Pieces are short at first, while the coordinates change fast."""
+    n, matrix, start = chunk.n_columns, chunk.matrix, 0
+    # Each must outweigh the work on the state, and a copy should otherwise stay in the cache.
+    entries = n if stream.knows_covariance else max(matrix.row_entries, 1)
+    copied = matrix.is_sparse or not stream.knows_covariance
+    budget = max(
+        _COPIED_ENTRIES if copied else _UNCOPIED_ENTRIES, _ENTRIES_PER_MOMENT * stream.second.size
+    )
+    while start < matrix.n_rows:
+        stop = start + max(min(stream.n_rows, int(budget / entries)), shortest_piece(stream))
+        if not matrix.is_sparse:
+            X = matrix.X[start:stop]
+        elif stream.knows_covariance:
+            X = matrix.X[start:stop].toarray()
+        else:
+            X = matrix.layout._replace(indptr=matrix.layout.indptr[start : stop + 1])
+        y, weights = np.asarray(chunk.y[start:stop], np.float64), chunk.sample_weight
+        weights = np.ones(len(y)) if weights is None else weights[start:stop]
+        yield Piece(X, y, weights, matrix.n_threads)
+        start = stop
+
+
+def loss_block(scores: Array, y: Array) -> Array:
+    """A block (see `kernels.block`) that holds scores[row, output] and y[row, target]."""
+    block = new_block(scores.shape[1], len(y))
+    block[SCORE, :, : len(y)], block[TARGET, : y.shape[1], : len(y)] = scores.T, y.T
+    return block
+
+
+def row_losses(loss: BaseLoss, scores: Array, y: Array) -> Array:
+    """Each row's loss, summed over the outputs. It is infinite where the formula overflows."""
+    block = loss_block(scores, y)
+    apply_once(compile_slopes(loss), block, len(y))
+    return np.fmin(block[VALUE, :, : len(y)].sum(axis=0), np.inf)

@@ -1,0 +1,152 @@
+"""What is remembered of a stream between calls."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends.base import Rows
+from gdfast.kernels.online import AVERAGING_POWER
+from gdfast.losses import BaseLoss, Multinomial
+
+#: With more columns than this they are only rescaled, which keeps the state linear in them.
+_MOST_DENSE_COLUMNS, _MOST_SPARSE_COLUMNS = 1024, 512
+#: A column is common once this share of the rows has stored it, within these bounds on the count.
+#: At the upper one, chance moves no count far from its mean, even among many columns.
+_COMMON_SHARE, _COMMON_VISITS = 0.125, (32, 128)
+
+
+@dataclass
+class Stream:
+    """Its arrays are replaced, never edited, but for those that `copy` copies."""
+
+    #: Parameters for the rows (x - center) * scale.
+    theta: Array
+    lag: Array
+    center: Array
+    scale: Array
+    #: The rows behind the parameters, with those behind a starting point.
+    steps_done: int
+    #: See `Pace` and `Batch` in `kernels.online`. Only batches have a precision.
+    age: int
+    dimension: float
+    decay: Array
+    recent: Array
+    precision: Array
+    stiffness: float
+    #: Weighted sums of x - center and of its products, or of its squares only.
+    first: Array
+    second: Array
+    #: The rows in which each column was stored, if there is no covariance.
+    visits: Array
+    #: Under L1, a coefficient below this counts as zero.
+    negligible: Array
+    n_rows: int = 0
+    weight: float = 0.0
+    renewal_due: float = 0.0
+    #: `weight`, `first` and `second` when the coordinates of SGD were last chosen, if ever.
+    renewed: tuple[Any, ...] = ()
+    #: See the modules `opening`, `history` and `far_out`. Plain tuples, for the sake of pickles.
+    opening: tuple[Any, ...] = ()
+    past: tuple[Any, ...] = ()
+    reviewed: tuple[Any, ...] = ()
+    kept: tuple[Array, ...] = ()
+    least_excess: float = 0.0  # What a row must beat to be kept.
+
+    @classmethod
+    def starting_at(cls, theta: Array, steps_done: int, rows: Rows, loss: BaseLoss) -> "Stream":
+        """`steps_done` says how many rows' worth of evidence `theta` stands for."""
+        n = rows.n_columns
+        few = n <= (_MOST_DENSE_COLUMNS if rows.sparse_entries is None else _MOST_SPARSE_COLUMNS)
+        return cls.blank(theta, steps_done, few, _n_groups(loss, theta))
+
+    @classmethod
+    def blank(cls, theta: Array, steps_done: int, covariance: bool, n_groups: int) -> "Stream":
+        n = theta.shape[1] - 1
+        return cls(
+            theta=theta,
+            lag=np.zeros_like(theta),
+            center=np.zeros(n),
+            scale=np.ones(n),
+            steps_done=steps_done,
+            age=steps_done,
+            dimension=1.0,
+            decay=np.zeros(n),
+            recent=np.zeros((n_groups, 2)),
+            precision=np.empty((0, 0)),
+            stiffness=0.0,
+            first=np.zeros(n),
+            second=np.zeros((n, n) if covariance else n),
+            visits=np.zeros(n),
+            negligible=np.empty(0),
+        )
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "Stream":
+        """From the fields that this release or an earlier one stored."""
+        if "age" in saved:
+            return cls(**saved)
+        # 0.1.0 never shortened the average, nor kept the moments of a renewal.
+        renewed = (saved["weight"], saved["first"], saved["second"])
+        return cls(**saved, age=saved["steps_done"], renewed=renewed)
+
+    def copy(self) -> "Stream":
+        stream = Stream(**vars(self))
+        stream.theta, stream.lag, stream.recent = map(np.array, (self.theta, self.lag, self.recent))
+        return stream
+
+    def regroup(self, loss: BaseLoss) -> None:
+        """Follow a change to or from the multinomial loss, which codes its targets otherwise."""
+        if (n_groups := _n_groups(loss, self.theta)) != len(self.recent):
+            self.recent = np.tile(self.recent.sum(axis=0) / n_groups, (n_groups, 1))
+            self.opening, self.kept, self.least_excess = (), (), 0.0
+
+    def advance(self, n_steps: int) -> None:
+        self.steps_done += n_steps
+        self.age += n_steps
+
+    @property
+    def knows_covariance(self) -> bool:
+        return self.second.ndim == 2
+
+    @property
+    def squares(self) -> Array:
+        return self.second.diagonal() if self.knows_covariance else self.second
+
+    def is_common(self, columns: Array | slice) -> Array:
+        """In a wide stream, the variances of the other columns swing by chance all the time."""
+        least, most = (0, 0) if self.knows_covariance else _COMMON_VISITS
+        return self.visits[columns] >= min(max(_COMMON_SHARE * self.n_rows, least), most)
+
+    def average(self) -> Array:
+        """The average of the iterates."""
+        return self.theta - self.lag / float(max(self.age, 1)) ** AVERAGING_POWER
+
+    def shorten_average(self, age: int) -> None:
+        """Count the average as that of at most `age` iterates, which also lengthens the steps."""
+        if age < self.age:
+            self.lag, self.age = self.lag * (age / self.age) ** AVERAGING_POWER, age
+
+    def unscaled(self, theta: Array) -> Array:
+        """Parameters in these coordinates, as theta[output, column + 1] in the user's units."""
+        model = theta.copy()
+        w = model[:, :-1]
+        w *= self.scale
+        if self.negligible.size:
+            w[np.abs(w) < self.negligible] = 0.0
+        model[:, -1] -= w @ self.center
+        return model
+
+    def mean_loss(self) -> float:
+        """Over recent rows, each as it was met."""
+        return float(self.recent[:, 0].sum())
+
+    def curvature(self) -> float:
+        """That of a parabola with the recent rows' loss and slope."""
+        loss, square = self.recent.sum(axis=0)
+        return float(square / (2 * loss)) if loss * square else 1.0
+
+
+def _n_groups(loss: BaseLoss, theta: Array) -> int:
+    return 1 if isinstance(loss, Multinomial) else len(theta)

@@ -1,0 +1,151 @@
+"""`partial_fit` without a step, on streams whose columns change midway."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+
+from gdfast import SGDClassifier, SGDRegressor
+from tests.estimators import changing_streams, stored
+from tests.estimators.models import assert_same_model, base_data
+
+
+def wide(X):
+    """With so many more columns that the stream only rescales them."""
+    return sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(X), 600))], format="csr")
+
+
+LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, wide])
+
+
+def feed(model, X, y, chunk, **options):
+    for start in range(0, len(y), chunk):
+        model.partial_fit(X[start : start + chunk], y[start : start + chunk], **options)
+    return model
+
+
+def counts(m):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(m, 3))
+    return rng, X, rng.poisson(np.exp(0.5 + X @ [0.4, -0.3, 0]))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_stream_ends_far_worse_than_the_reference(seed):
+    case = changing_streams.draw(seed)
+    assert changing_streams.shortfall(case) < changing_streams.FAR_WORSE, case.name
+
+
+@LAYOUTS
+@pytest.mark.parametrize("chunk", [7, 250, 10_000])
+def test_counts_with_an_irrelevant_column_that_wakes_up(layout, chunk):
+    rng, X, y = counts(10_000)
+    X[:, 2] = np.where(np.arange(10_000) < 8500, 0, rng.lognormal(9, 1, 10_000))
+    best = SGDRegressor("poisson").fit(X, y).predict(X)
+    ours = feed(SGDRegressor("poisson"), layout(X), y, chunk).predict(layout(X))
+    assert np.abs(np.log(ours / best)).mean() < 0.06
+    assert ours.max() < 2 * best.max()
+
+
+@LAYOUTS
+@pytest.mark.parametrize("row", [0, 5, 3000])
+@pytest.mark.parametrize("deviations", [40, 1000, 1e10])
+def test_one_far_out_row_holds_its_coefficient_down_for_good(layout, row, deviations):
+    _, X, y = counts(10_000)
+    X[row, 0], y[row] = deviations, 2
+    best = SGDRegressor("poisson").fit(X, y)
+    ours = feed(SGDRegressor("poisson"), layout(X), y, 100)
+    assert ours.coef_[0] == pytest.approx(best.coef_[0], abs=0.03)
+    assert ours.predict(layout(X)).max() < 4 * best.predict(X).max()
+
+
+@LAYOUTS
+@pytest.mark.parametrize(("factor", "shift"), [(1, 30), (1, 1e6), (1e4, 0), (1e-4, 0), (0.1, 0)])
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_a_change_of_units_leaves_the_optimum_of_all_rows(layout, factor, shift, loss):
+    rng, X, _ = counts(10_000)
+    y = X @ [1, 2, 3] + 0.3 * rng.normal(size=len(X))
+    X[3000:, 0] = factor * X[3000:, 0] + shift
+    model = SGDRegressor(loss, penalty="l1", epsilon=1.0)
+    best = clone(model).fit(X, y).score(X, y)
+    assert feed(model, layout(X), y, 50).score(layout(X), y) > best - 0.02
+
+
+@LAYOUTS
+def test_a_sentinel_on_the_right_side_leaves_no_trap(layout):
+    _, X, _ = counts(4000)
+    y = X[:, 0] + X[:, 1] > 0
+    X[[2000, 3990], 0], y[[2000, 3990]] = 9999999999, [True, False]
+    scores = feed(SGDClassifier(), layout(X), y, 10, classes=[False, True]).decision_function(
+        layout(X)
+    )
+    assert np.maximum(1 - np.where(y, scores, -scores), 0).mean() < 0.7
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_least_squares_stays_exact_past_a_huge_sentinel(fit_intercept):
+    rng, X, _ = counts(2000)
+    y, weights = X @ [1, 2, 3], rng.uniform(1, 5, 2000)
+    X[1990, 0] = 1e18
+    model = SGDRegressor(penalty=None, fit_intercept=fit_intercept)
+    for rows in (slice(1990), slice(1990, None)):
+        model.partial_fit(X[rows], y[rows], weights[rows])
+    design = np.column_stack([X / X.std(axis=0), np.full(2000, float(fit_intercept))])
+    root = np.sqrt(weights)
+    best = design @ np.linalg.lstsq(root[:, None] * design, root * y)[0]
+    np.testing.assert_allclose(model.predict(X), best, atol=1e-4)
+
+
+@LAYOUTS
+def test_the_first_rows_count_the_same_in_any_chunks(layout):
+    _, X, y = counts(32)
+    whole, by_rows = (feed(SGDRegressor("poisson"), layout(X), y, chunk) for chunk in (32, 1))
+    assert_same_model(by_rows, whole, 1e-12)
+    assert by_rows.t_ == whole.t_
+
+
+@LAYOUTS
+def test_the_scale_of_the_weights_is_irrelevant_across_a_jump(layout):
+    rng, X, y = counts(4000)
+    X[2000:, 1] += 100
+    X[100, 0], weights = 50, rng.uniform(0.5, 2, 4000)
+    small, large = (
+        SGDRegressor("poisson").partial_fit(layout(X), y, scale * weights)
+        for scale in (2**-20, 2**20)
+    )
+    assert_same_model(large, small, 1e-9)
+
+
+@LAYOUTS
+def test_a_changed_stream_resumes_exactly_and_stays_small(layout):
+    rng, X, y = counts(20_000)
+    X[:, 2] = rng.lognormal(0, 3, 20_000)
+    X[500:, 1] += 100
+    model = feed(SGDRegressor("poisson"), layout(X[:1000]), y[:1000], 100)
+    early = pickle.dumps(model)
+    loaded = feed(pickle.loads(early), layout(X[1000:]), y[1000:], 1000)
+    assert_same_model(loaded, feed(model, layout(X[1000:]), y[1000:], 1000), 0)
+    assert len(pickle.dumps(model)) < 1.25 * len(early)
+
+
+def test_the_loss_may_change_to_multinomial_and_back():
+    X, y = base_data(SGDClassifier())
+    X[3, 0], model = 30, SGDClassifier()
+    for loss in ("hinge", "multinomial", "log_loss"):
+        model.set_params(loss=loss).partial_fit(X, y, classes=np.unique(y))
+        assert model.score(X, y) > 0.6
+
+
+@pytest.mark.parametrize("name", ["stream", "huber_stream"])
+def test_a_stream_stored_in_format_1_goes_on_as_if_unbroken(name):
+    loaded, _ = pickle.loads((stored.FOLDER / "format_1" / f"{name}.pickle").read_bytes())
+    X, y = base_data()
+    unbroken = clone(loaded).partial_fit(X, y)
+    for model in (loaded, unbroken):
+        model.partial_fit(X, y).partial_fit(X * [1e6, 1, 1], y)
+    assert loaded.t_ == unbroken.t_ == 601
+    np.testing.assert_allclose(
+        loaded.predict(X * [1e6, 1, 1]), unbroken.predict(X * [1e6, 1, 1]), atol=0.2
+    )
