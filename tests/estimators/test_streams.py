@@ -6,11 +6,13 @@ import pickle
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import linear_model
 from sklearn.base import clone, is_classifier
 
 from gdfast import SGDClassifier, SGDRegressor
 from gdfast.losses import Quantile
 from tests import tables
+from tests.estimators.models import assert_same_model, base_data
 
 
 @functools.cache
@@ -227,3 +229,54 @@ def test_classes_are_fixed_by_the_first_call():
         model.partial_fit(X, ["a", "d"])
     with pytest.raises(ValueError, match="not the same"):
         model.partial_fit(X, ["a", "b"], classes=["a", "b"])
+
+
+STEPS = pytest.mark.parametrize(
+    "step", [{}, {"eta0": 0.01, "average": True}, {"eta0": 0.01, "optimizer": "adam"}], ids=str
+)
+
+
+@STEPS
+@pytest.mark.parametrize("kind", [SGDRegressor, SGDClassifier])
+@pytest.mark.parametrize("chunks_before", [0, 1])
+def test_a_chunk_without_weight_changes_nothing(kind, step, chunks_before):
+    model, unbroken = kind(**step), kind(**step)
+    X, y = base_data(model)
+    classes = {"classes": np.unique(y)} if is_classifier(model) else {}
+    for same in [model, unbroken] * chunks_before:
+        same.partial_fit(X, y, **classes)
+    before = pickle.dumps(model)
+    model.partial_fit(1e6 * X, y, sample_weight=np.zeros(len(y)), **classes)
+    if chunks_before:
+        assert pickle.dumps(model) == before
+    else:
+        assert not model.coef_.any()
+        assert model.predict(X).shape == y.shape
+    assert_same_model(model.partial_fit(X, y), unbroken.partial_fit(X, y, **classes), 0)
+    assert model.t_ == unbroken.t_
+    with pytest.raises(ValueError, match="must not be zero for every row"):
+        model.fit(X, y, sample_weight=np.zeros(len(y)))
+
+
+@STEPS
+def test_a_chunk_of_a_class_without_weight_changes_nothing(step):
+    X, y = base_data()
+    model = SGDClassifier(class_weight={False: 0, True: 1}, **step)
+    before = pickle.dumps(model.partial_fit(X, y > 5, classes=[False, True]))
+    assert pickle.dumps(model.partial_fit(X[y < 5], y[y < 5] > 5)) == before
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_with_a_step_a_class_without_weight_still_counts_against_the_others(average):
+    X, y = base_data(SGDClassifier())
+    options = {"learning_rate": "constant", "eta0": 0.01, "shuffle": False, "penalty": None}
+    options |= {"class_weight": {"low": 0}, "average": average}
+    ours, unbroken = SGDClassifier(**options), SGDClassifier(**options)
+    theirs = linear_model.SGDClassifier(**options)
+    for rows in (slice(None), y == "low", slice(None)):
+        for model in (ours, theirs):
+            model.partial_fit(X[rows], y[rows], classes=np.unique(y))
+    unbroken.partial_fit(X, y, classes=np.unique(y)).partial_fit(X, y)
+    np.testing.assert_allclose(ours.coef_[0], unbroken.coef_[0], atol=1e-12)
+    if not average:  # scikit-learn's average goes wrong between calls.
+        assert_same_model(ours, theirs, 1e-9)

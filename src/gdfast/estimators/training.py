@@ -180,7 +180,10 @@ class SGDModel(Sparsifiable, ABC):
     def _continue(
         self, table: Table, tasks: Iterable[Task], loss: BaseLoss, n_outputs: int
     ) -> None:
-        """Take one step for each row. Without a named step, all outputs come as one task."""
+        """Take one step for each row. Without a named step, all outputs come as one task.
+
+        A task whose rows all have zero weight keeps its parameters.
+        """
         inputs.check_parameter_count(n_outputs, table.n_columns)
         fitted = hasattr(self, "coef_")
         theta = self._theta() if fitted else np.zeros((n_outputs, table.n_columns + 1))
@@ -196,33 +199,39 @@ class SGDModel(Sparsifiable, ABC):
         # Labels are encoded already, and a loader would take this chunk's classes for all.
         reader = SquaredError() if isinstance(loss, BinaryLoss | Multinomial) else loss
 
-        results, runs, stream, steps = [], [], None, self._steps(loss)
+        steps = self._steps(loss)
         if steps is None and loading.uses_gpu(table.X, self.device):
             raise ValueError(
                 "partial_fit's per-sample rule has no GPU path: give eta0 and a large batch_size, "
                 'or use device="cpu"'
             )
-        placed = self._placed(table)
+        placed, results, runs, stream = self._placed(table), [], [], None
         for k, task in enumerate(tasks):
-            rows = self._load(placed, task.y, task.weights, reader).rows
-            if steps is None:
-                result, stream = self._learn(rows, loss, saved["stream"], theta, steps_done)
+            start = {**_saved_run(saved["runs"], k, theta[task.outputs]), "steps_done": steps_done}
+            try:
+                rows = self._load(placed, task.y, task.weights, reader).rows
+            except loading.NoWeightError:
+                result, progress = Fit(theta[task.outputs], np.empty(0)), start
             else:
-                progress = {"theta": theta[task.outputs]}
-                if k < len(saved["runs"]) and len(saved["runs"][k]["theta"]) == len(
-                    progress["theta"]
-                ):
-                    progress = saved["runs"][k]
-                result, progress = steps.resume(rows, {**progress, "steps_done": steps_done})
-                runs.append(progress)
+                if steps is None:
+                    result, stream = self._learn(rows, loss, saved["stream"], theta, steps_done)
+                else:
+                    result, progress = steps.resume(rows, start)
             results.append(result)
-        fit = Fit.joined(results)
+            if stream is None:
+                runs.append(progress)
+        if any(result.n_iter for result in results):
+            fit = Fit.joined(results)
+        elif fitted:
+            return
+        else:
+            fit = Fit(theta, np.empty(0))
         if fitted:
             self._set_theta(fit.theta, table.dtype)
             self.history_ = fit.history
         else:
             self._adopt(table, fit)
-        self._remember(runs, stream)
+        self._remember(runs and _in_step(runs), stream)
 
     def _learn(
         self, rows: Rows, loss: BaseLoss, saved: Progress | None, theta: Array, steps_done: int
@@ -236,3 +245,19 @@ class SGDModel(Sparsifiable, ABC):
         with np.errstate(all="ignore"):
             stream, theta = online.learn(stream, rows, loss, penalty, bool(self.fit_intercept))
         return Fit(theta, np.array([stream.mean_loss() + penalty.value(theta)])), vars(stream)
+
+
+def _saved_run(runs: list[Progress], k: int, theta: Array) -> Progress:
+    """Task k's run, or a new one from `theta` if the tasks have changed."""
+    return runs[k] if k < len(runs) and len(runs[k]["theta"]) == len(theta) else {"theta": theta}
+
+
+def _in_step(runs: list[Progress]) -> list[Progress]:
+    """Runs share one count of steps, so one that sat a chunk out must not average over it."""
+    latest = max(run["steps_done"] for run in runs)
+    return [
+        run | {"average_from": run["average_from"] + latest - run["steps_done"]}
+        if "average_from" in run
+        else run
+        for run in runs
+    ]

@@ -17,6 +17,10 @@ from gdfast.loading.transfer import is_on_gpu, to_host
 from gdfast.losses import BaseLoss
 
 
+class NoWeightError(ValueError):
+    """No row has any weight, which is an error in a data set but not in a chunk of a stream."""
+
+
 def is_lazy(data: Any) -> bool:
     """Whether `data` is a Dask collection."""
     return hasattr(type(data), "__dask_graph__")
@@ -66,7 +70,7 @@ def load(
     dataset: Dataset = _loader(X, device).load(X, y, sample_weight, loss, n_jobs, columns)
     rows = dataset.rows
     if rows.weights.n_rows == 0:
-        raise ValueError("sample_weight must not be zero for every row")
+        raise NoWeightError("sample_weight must not be zero for every row")
     if not np.isfinite(rows.weights.total):
         raise ValueError("sample_weight adds up to more than float64 can hold")
     return dataset
