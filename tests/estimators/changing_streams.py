@@ -1,12 +1,13 @@
 """Seeded streams whose columns change midway, and how `partial_fit` fares on them.
 
-It is judged by its mean loss over the whole stream, against scikit-learn's SGD behind a running
-`StandardScaler` or, for a loss that scikit-learn lacks, against `fit`.
+Some have no intercept, and some start with `fit` on their first rows. A stream is judged by its
+mean loss over all rows, against scikit-learn's SGD behind a running `StandardScaler` or, for a loss
+that scikit-learn lacks, against `fit`.
 
 `python -m tests.estimators.changing_streams FIRST LAST` runs that range of seeds.
 """
 
-import itertools
+import collections
 import sys
 import warnings
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from sklearn.preprocessing import StandardScaler
 import gdfast
 
 FAR_WORSE = 0.25  # See `shortfall`.
+#: `fit` leaves no moments, so the stream cannot answer for these.
+ACROSS_FIT = "after fit, on rows that may be unlike the next ones"
 EPSILON = 0.1
 #: Each row's loss for scores z[row, output]. Classes come as y[row, output] = ±1.
 REGRESSION = {
@@ -106,6 +109,14 @@ class Case(NamedTuple):
     X: np.ndarray | sparse.csr_array
     y: np.ndarray
     chunk: int
+    fitted: int  # The first rows, which go to `fit`.
+    steady: int  # The first rows, in which no column changes or has far-out values.
+
+    @property
+    def kind(self):
+        if self.fitted:
+            return "after fit" if self.fitted < self.steady else ACROSS_FIT
+        return "plain" if self.options.get("fit_intercept", True) else "no intercept"
 
     @property
     def classifies(self):
@@ -115,9 +126,9 @@ class Case(NamedTuple):
         kind = library.SGDClassifier if self.classifies else library.SGDRegressor
         return kind(**self.options, **options)
 
-    def chunks(self, length):
+    def chunks(self, length, first=0):
         classes = {"classes": np.unique(self.y)} if self.classifies else {}
-        for start in range(0, len(self.y), length):
+        for start in range(first, len(self.y), length):
             yield self.X[start : start + length], self.y[start : start + length], classes
 
     def mean_loss(self, scores):
@@ -164,8 +175,16 @@ def draw(seed):
         X = np.column_stack([X, np.zeros((m, width))])
         X[np.arange(m), rng.integers(-40, 0, m)] = 1.0
     X = sparse.csr_array(X) if layout.endswith("sparse") else X
+    options, fitted = {"loss": loss, "penalty": penalty}, 0
+    if rng.random() < 0.2:
+        options["fit_intercept"] = False
+        names.append("no intercept")
+    if rng.random() < 0.25:
+        fitted = int(m * rng.choice([0.1, 0.25, 0.5]))
+        names.append(f"fit to {fitted}")
     name = f"{seed}: {loss}, {penalty}, {layout} {m} x {n} by {chunk}, {', '.join(names)}"
-    return Case(name, {"loss": loss, "penalty": penalty}, X, y, chunk)
+    steady = 0 if {far_out_rows, sentinels, heavy_tails} & set(changes) else int(moments.min())
+    return Case(name, options, X, y, chunk, fitted, steady)
 
 
 def _targets(rng, loss, scores):
@@ -179,7 +198,10 @@ def _targets(rng, loss, scores):
 
 def streamed(case):
     model = case.model()
-    for X, y, classes in case.chunks(case.chunk):
+    if case.fitted:
+        with warnings.catch_warnings(action="ignore", category=gdfast.ConvergenceWarning):
+            model.fit(case.X[: case.fitted], case.y[: case.fitted])
+    for X, y, classes in case.chunks(case.chunk, case.fitted):
         model.partial_fit(X, y, **classes)
     return model
 
@@ -191,7 +213,8 @@ def reference_loss(case):
     # scikit-learn centres only dense rows, and its calls are too slow for the shortest chunks.
     X = case.X.toarray() if sparse.issparse(case.X) else case.X
     case = case._replace(X=X[:, X.any(axis=0)])
-    model, scaler = case.model(linear_model, shuffle=False), StandardScaler()
+    centers = case.options.get("fit_intercept", True)  # Centring would be an intercept.
+    model, scaler = case.model(linear_model, shuffle=False), StandardScaler(with_mean=centers)
     for X, y, classes in case.chunks(max(case.chunk, 50)):
         model.partial_fit(scaler.partial_fit(X).transform(X), y, **classes)
     return case.loss_of(model, scaler.transform(case.X))
@@ -213,10 +236,13 @@ def shortfall(case):
 
 
 if __name__ == "__main__":
-    shortfalls = []
+    shortfalls = collections.defaultdict(list)
     for case in map(draw, range(*map(int, sys.argv[1:]))):
-        shortfalls.append(shortfall(case))
-        if not shortfalls[-1] <= FAR_WORSE:
-            print(f"{shortfalls[-1]:9.3g}  {case.name}", flush=True)
-    for low, high in itertools.pairwise([-np.inf, -0.05, 0.05, FAR_WORSE, 1, np.inf]):
-        print(f"from {low} to {high}: {sum(low < value <= high for value in shortfalls)}")
+        value = shortfall(case)
+        shortfalls[case.kind].append(value)
+        if not value <= FAR_WORSE:
+            print(f"{value:9.3g}  {case.name}", flush=True)
+    edges = [-0.05, 0.05, FAR_WORSE, 1]
+    print("streams below, between and above", edges)
+    for kind, values in shortfalls.items():
+        print(np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1), kind)

@@ -239,26 +239,20 @@ def add_squares(centered: Array, weights: Array, first: Array, second: Array) ->
 # A batch at a time, so that its rows share one product with the precision matrix.
 
 
-@inline
-def _center_batch(
-    values: Array, strides: tuple[int, int], at: int, count: int, batch: Batch
-) -> None:
-    n, (down, across) = batch.rows.n_columns, strides
-    for i in range(count):
-        for j in range(n):
-            x = get(values, (at + i) * down + j * across)
-            put(batch.rows.values, i * n + j, x - get(batch.center, j))
-
-
 @inline_reduction
-def _note_excess(rows: RowMajor, first: int, count: int, pace: Pace) -> None:
-    n = rows.n_columns
+def _center_batch(
+    values: Array, strides: tuple[int, int], at: int, count: int, batch: Batch, pace: Pace
+) -> None:
+    """Copy rows less the center, and note their excess."""
+    n, (down, across) = batch.rows.n_columns, strides
     for i in range(count):
         excess = 0.0
         for j in range(n):
-            x = get(rows.values, i * n + j) * get(pace.scale, j)
+            x = get(values, (at + i) * down + j * across) - get(batch.center, j)
+            put(batch.rows.values, i * n + j, x)
+            x *= get(pace.scale, j)
             excess += max(x * x - pace.far_out, 0.0)
-        put(pace.excess, first + i, excess)
+        put(pace.excess, at + i, excess)
 
 
 @inline_reduction
@@ -328,8 +322,7 @@ def batch_steps(
     vectors = batch.vectors
     for first in range(0, len(data.y), batch.length):
         count, before = min(batch.length, len(data.y) - first), float(pace.age + first)
-        _center_batch(data.X, strides, first, count, batch)
-        _note_excess(batch.rows, first, count, pace)
+        _center_batch(data.X, strides, first, count, batch, pace)
         _score_batch(batch, count, pace.scale, theta, block)
         for i in range(count):
             block[WEIGHT, 0, i] = get(data.weights, first + i)
@@ -354,6 +347,36 @@ def batch_steps(
                 for j in range(theta.shape[1]):
                     change = reach * get(downhill, j) + rate * count * get(inward, j)
                     _nudge(theta[c], lag[c], j, change, before**AVERAGING_POWER)
+
+
+# Far-out values.
+
+
+@kernel
+def bracket(
+    w: Array, stiffness: Array, units: Array, ladder: Array, slopes: Array, bounds: Array
+) -> bool:
+    """Find the rungs between which a table's slope balances a parabola's around w[output, column].
+
+    They go into bounds[side, output, column], widened to reach zero: a table rests on scores from
+    an earlier model, so it is trusted only to shrink a coefficient. Return whether any coefficient
+    lies outside its bounds.
+    """
+    outside = False
+    for c in range(len(w)):
+        for k in range(len(units)):
+            low, high = -math.inf, math.inf
+            for rung in range(len(ladder)):
+                at = units[k] * ladder[rung]
+                slope = slopes[k, c, rung] + stiffness[k] * (at - w[c, k])
+                if slope > 0.0:
+                    high = at
+                    break
+                low = at if slope < 0.0 else low
+            low, high = min(low, 0.0), max(high, 0.0)
+            bounds[0, c, k], bounds[1, c, k] = low, high
+            outside |= not low <= w[c, k] <= high
+    return outside
 
 
 # The moments of a few dense rows, and least squares.

@@ -7,7 +7,7 @@ curvature itself, so there a Newton step keeps the model at the optimum of all t
 
 Three safeguards keep SGD near the optimum of all rows when a column changes midway: `jumps`
 deals with the moment of the change, `history` with the rows before it, and `far_out` with single
-rows.
+values. `prior` deals with a start from `fit`, and `divergence` is the last resort.
 """
 
 import math
@@ -21,12 +21,13 @@ from gdfast.penalty import Penalty
 from gdfast.solvers.online import (
     averaged_sgd,
     coordinates,
+    divergence,
     far_out,
     history,
     jumps,
     least_squares,
     moments,
-    opening,
+    prior,
 )
 from gdfast.solvers.online.pieces import Piece, pieces
 from gdfast.solvers.online.state import Stream
@@ -46,17 +47,14 @@ def learn(
     call = _Call(stream, rows, loss, penalty, fit_intercept)
     exact = loss.quadratic and stream.knows_covariance and not penalty.l1
     for piece in (piece for chunk in rows.in_order() for piece in pieces(chunk, stream)):
-        if stream.opening:
-            piece = opening.rewind(stream, piece)
-        if stream.n_rows == 0 and not exact:
-            opening.remember(stream, piece)
+        if stream.n_rows == 0 and stream.prior_rows:
+            prior.drop_if_refuted(stream, piece, loss)
         if stream.n_rows == 0 and fit_intercept:
             coordinates.anchor(stream, piece, loss)
         (call.solve if exact else call.descend)(piece)
     if exact:
         return stream, stream.unscaled(stream.average())
-    model = stream.unscaled(history.blended_average(stream))
-    return stream, far_out.corrected(model, stream, loss, penalty, fit_intercept)
+    return stream, stream.unscaled(far_out.corrected(stream, history.blended_average(stream)))
 
 
 class _Call(NamedTuple):
@@ -100,6 +98,7 @@ class _Call(NamedTuple):
             jumps.adapt(stream, piece, self.loss, self.fit_intercept)
         else:
             history.review(stream, self.fit_intercept)
+        divergence.review(stream, piece, self.loss)
         if jumped or due:
             self._renew(piece, decorrelate)
             stream.renewed = (stream.weight, stream.first, stream.second)
@@ -111,8 +110,9 @@ class _Call(NamedTuple):
             if stream.center is not center:
                 centered, _ = moments.centered_copy(piece, stream.center)
             excess = averaged_sgd.row_steps(stream, centered, piece, self.loss, self.fit_intercept)
-        far_out.keep(stream, piece, excess)
         stream.advance(len(piece.y))
+        if excess.any():
+            far_out.tally(stream, piece, excess, self.loss)
 
     def _count(self, piece: Piece) -> None:
         """Check a tallied piece, and add it to the totals."""

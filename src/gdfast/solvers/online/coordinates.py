@@ -1,7 +1,5 @@
 """The coordinates of the steps: columns centred, of unit variance and, if few, uncorrelated."""
 
-import math
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -26,7 +24,7 @@ def anchor(stream: Stream, piece: Piece, loss: BaseLoss) -> None:
     else:
         stream.center[:] = X[0]
     stream.theta[:, -1] += stream.theta[:, :-1] @ stream.center
-    if stream.steps_done == 0 and not stream.theta.any():
+    if stream.age == 0 and not stream.theta.any():
         stream.theta[:, -1] = loss.constant_score(piece.y)
 
 
@@ -35,11 +33,10 @@ def rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
     variance = np.maximum(stream.squares / stream.weight, 0.0)
 
     curvature = stream.curvature()
-    error = math.sqrt(stream.recent[:, 1].sum()) / curvature or 1.0  # Of a typical score.
     ridge = np.full(len(variance), penalty.l2)
     average, stream.negligible = stream.unscaled(stream.average())[:, :-1], np.empty(0)
     if penalty.l1:  # The parabola that touches |w| at the present coefficient stands in for it.
-        stream.negligible = 0.5 * error / np.sqrt(stream.n_rows * nonzero(variance))
+        stream.negligible = 0.5 * stream.score_error() / np.sqrt(stream.n_rows * nonzero(variance))
         ridge += penalty.l1 / np.maximum(np.abs(average).max(axis=0), stream.negligible)
 
     scale = 1.0 / np.sqrt(nonzero(variance + ridge / curvature))
@@ -49,7 +46,7 @@ def rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
     stream.precision, squared_length = np.empty((0, 0)), float(variance @ scale**2)
     if decorrelate:
         covariance = stream.second * np.outer(scale / stream.weight, scale)
-        stream.precision = _precision(covariance, stream.n_rows)
+        stream.precision = _precision(covariance, stream.chance_correlation())
         stream.stiffness = float(min(curvature, stream.precision.diagonal() @ stream.decay))
         squared_length = float(np.vdot(stream.precision, covariance))
     elif not stream.knows_covariance:
@@ -66,7 +63,8 @@ def recenter(stream: Stream, sparse: bool) -> None:
     variance = stream.squares / stream.weight - move**2
     if sparse:  # Centring fills a column in, so leave it to those that are over half full.
         move = np.where((stream.center + move) ** 2 > variance, move, -stream.center)
-    if np.sum(move**2 / variance, where=move != 0) < _NEAR_THE_MEAN and (variance >= 0).all():
+    near = np.sum(move**2 / variance, where=move != 0) < _NEAR_THE_MEAN and (variance >= 0).all()
+    if near and stream.renewal_due:  # At first the center is a row, which must not be stored.
         return
     first, second = stream.first - stream.weight * move, stream.second
     stream.second = second - outer(move, stream.first, second) - outer(first, move, second)
@@ -75,9 +73,8 @@ def recenter(stream: Stream, sparse: bool) -> None:
         parameters[:, -1] += (parameters[:, :-1] * stream.scale) @ move
 
 
-def _precision(covariance: Array, n_rows: int) -> Array:
-    """The inverse for scaled columns, whose variance and ridge add up to 1."""
+def _precision(covariance: Array, ridge: float) -> Array:
+    """The inverse for scaled columns, whose variance and penalty add up to 1."""
     correlation = covariance.copy()
-    # Few rows show correlations that are not there.
-    np.fill_diagonal(correlation, 1.0 + min(len(covariance) / n_rows, 1.0) ** 2)
+    np.fill_diagonal(correlation, 1.0 + ridge)
     return mirrored(lapack.dpotri(cholesky(correlation), overwrite_c=True)[0].T)

@@ -1,153 +1,158 @@
-"""The few rows that lie furthest out, kept so that the model goes on answering to them.
+"""The pull of far-out values on their columns' coefficients.
 
-One such row can decide a coefficient of the optimum. SGD meets it once, and the rows after it
-lead the coefficient back to where that row's loss is enormous. So the model is the minimum of
-these rows' own losses plus a parabola, around SGD's average, that stands for all other rows.
+One such value can decide a coefficient of the optimum. SGD meets it once, and the rows after it
+lead the coefficient back to where that row's loss is enormous. So a column that has had any keeps
+the derivative of those rows' total loss, tabulated over its coefficient. The model's coefficient
+is held to where that balances the parabola which stands for the other rows.
+
+The table is a sum, like the moments: no row is kept, as a stored model would give it away.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from gdfast.arrays import Array
-from gdfast.kernels.block import compile_slopes
-from gdfast.kernels.proximal import Proximal, proximal_step
-from gdfast.losses import BaseLoss
-from gdfast.penalty import Penalty
-from gdfast.solvers.online.matrices import JITTER, diagonal, nonzero, solve
-from gdfast.solvers.online.pieces import Piece, loss_block, row_losses
+from gdfast.kernels import online as kernels
+from gdfast.kernels.block import SLOPE
+from gdfast.losses import BaseLoss, LogLoss, Multinomial
+from gdfast.solvers.online import history
+from gdfast.solvers.online.matrices import solve
+from gdfast.solvers.online.pieces import Piece, evaluated, row_losses
 from gdfast.solvers.online.state import Stream
-from gdfast.solvers.online.stored_rows import StoredRows
 
-MOST_ROWS = 16
 _FAR_OUT = 6.0  # Standard deviations, which a normal column passes twice in a billion rows.
-#: A row is corrected for once its loss is this share of the stream's, and this many rows' worth.
-_HARMFUL_SHARE, _HARMFUL_ROWS = 0.005, 20.0
-#: The share of such a row that is taken out of the moments. Without the rest, what remained of a
-#: sentinel's column would be rounding, and the proximal step would be ill-conditioned.
-_REMOVED = 0.99
+#: No value is over sqrt(rows) deviations out, so in a short stream this share of its column's
+#: scatter makes it far out. It must still stand out by this many deviations.
+_LEVERAGE, _NEAREST = 0.25, 3.0
+_MOST_COLUMNS = 64  # With a table. It also bounds the values tabulated for a piece.
+_ORDINARY = 20.0  # Typical rows' losses. Noise seldom costs one row more.
+_STEEPEST = 1e100  # Stands in for a slope that overflowed, and leaves room for sums.
+#: What a table's coefficients add to the score of the furthest value, in typical errors. Rungs
+#: are close because an exponential loss changes much between two of them.
+_RUNG = 2.0**0.25
+_RUNGS = _RUNG ** np.arange(-12, 52)
+_LADDER = np.concatenate([-_RUNGS[::-1], [0.0], _RUNGS])
+
+
+class Pulls(NamedTuple):
+    """A table for each of a few columns, in the user's units."""
+
+    columns: Array
+    reach: Array  # The furthest value's distance from the center, rounded up to a rung.
+    squares: Array  # The weighted sum of the values' squared distances.
+    units: Array  # A table's coefficients are its unit times the ladder.
+    slopes: Array  # [column, output, rung]
+
+    def take(self, which: Array) -> "Pulls":
+        return Pulls(*(field[which] for field in self))
 
 
 def threshold(stream: Stream) -> float:
-    """The square of a scaled entry beyond which it is far out.
-
-    No entry is more than sqrt(rows) deviations out, so at first the threshold is lower.
-    """
-    return min(_FAR_OUT**2, stream.n_rows / MOST_ROWS - 1.0)
+    """The square of a scaled entry beyond which it is far out."""
+    return min(_FAR_OUT**2, max(_LEVERAGE * stream.n_rows, _NEAREST**2))
 
 
-def keep(stream: Stream, piece: Piece, excess: Array) -> None:
-    """Add the piece's far-out rows, those with an `excess` over the threshold, to the kept ones."""
-    if excess.max() > stream.least_excess:
-        new = StoredRows.of(piece, _largest(excess, above=stream.least_excess))
-        stream.kept = tuple(StoredRows(*stream.kept).followed_by(new) if stream.kept else new)
-        prune(stream)
+def tally(stream: Stream, piece: Piece, excess: Array, loss: BaseLoss) -> None:
+    """Add the far-out values of the rows with the most `excess` to their columns' tables."""
+    rows = np.flatnonzero(excess)
+    rows = rows[np.argsort(-excess[rows])[:_MOST_COLUMNS]]
+    columns, X = piece.centered_rows(rows, stream.center)
+    squares = _squared_deviations(stream, columns, X)
+    far = squares > threshold(stream)
+    theta, y = history.blended_average(stream), piece.y[rows]
+    w = (theta[:, columns] * stream.scale[columns]).T
+    # Each value is tabulated as if its row had no other far-out one, as sentinels must each be
+    # harmless whatever becomes of the rest. That would wrong values that explain a target together.
+    scores = np.where(far, 0.0, X) @ w + theta[:, -1]
+    together = far.sum(axis=1) > 1
+    far[together & (row_losses(loss, scores, y) > _ORDINARY * stream.mean_loss())] = False
+    i, j = np.nonzero(far)
+    if not i.size:
+        return
+    furthest = np.argsort(-squares[i, j])[:_MOST_COLUMNS]
+    i, j = i[furthest], j[furthest]
+
+    x, weights = X[i, j], piece.weights[rows[i]]
+    pulls, at = _with_room(stream, columns[j], x)
+    slopes = _slopes(loss, scores[i], y[i], np.outer(x * pulls.units[at], _LADDER))
+    np.add.at(pulls.slopes, at, (weights * x)[:, None, None] * slopes)
+    np.add.at(pulls.squares, at, weights * x**2)
+    stream.pulls = tuple(pulls)
+    prune(stream)
 
 
 def prune(stream: Stream) -> None:
-    """Drop all but the kept rows that lie furthest out in the present coordinates."""
-    if not stream.kept:
-        return
-    kept = StoredRows(*stream.kept)
-    columns, centered = _centered(stream, kept)
-    squares = (centered * stream.scale[columns]) ** 2
-    if not stream.knows_covariance:
-        squares *= stream.visits[columns] / stream.n_rows
-    excess = np.maximum(squares - threshold(stream), 0.0).sum(axis=1)
-    rows = _largest(excess, above=0.0)
-    stream.least_excess = float(excess[rows[-1]]) if len(rows) == MOST_ROWS else 0.0
-    stream.kept = tuple(kept.take(rows)) if rows.size else ()
+    """Keep the tables whose values lie furthest out in the present coordinates."""
+    if stream.pulls:
+        pulls = Pulls(*stream.pulls)
+        squares = _squared_deviations(stream, pulls.columns, pulls.reach)
+        kept = np.argsort(-squares)[:_MOST_COLUMNS]
+        kept = kept[squares[kept] > threshold(stream)]
+        stream.pulls = tuple(pulls.take(kept)) if kept.size else ()
 
 
-def _largest(values: Array, above: float) -> Array:
-    """The positions of at most `MOST_ROWS` values, the largest first."""
-    rows = np.flatnonzero(values > above)
-    return rows[np.argsort(-values[rows])[:MOST_ROWS]]
+def _squared_deviations(stream: Stream, columns: Array, centered: Array) -> Array:
+    """See `kernels.online.Pace.visits`."""
+    often = 1.0 if stream.knows_covariance else stream.visits[columns] / stream.n_rows
+    return (centered * stream.scale[columns]) ** 2 * often
 
 
-def _centered(stream: Stream, kept: StoredRows) -> tuple[Array, Array]:
-    """The columns that the rows bear on, and those columns less the center."""
-    used = (stream.center != 0) | stream.knows_covariance
-    used[kept.columns] = True
-    columns = np.flatnonzero(used)
-    return columns, kept.over(columns) - stream.center[columns]
+def _with_room(stream: Stream, columns: Array, x: Array) -> tuple[Pulls, Array]:
+    """A copy of the tables that suits these values of these columns, and where each belongs."""
+    old = Pulls(*stream.pulls) if stream.pulls else None
+    every = np.union1d(columns, old.columns) if old else np.unique(columns)
+    at, (reach, squares) = every.searchsorted(columns), np.zeros((2, len(every)))
+    np.maximum.at(reach, at, _RUNG ** np.ceil(np.log(np.abs(x)) / np.log(_RUNG)))
+    slopes = np.zeros((len(every), len(stream.theta), len(_LADDER)))
+    pulls = Pulls(every, reach, squares, stream.score_error() / reach, slopes)
+    if old:
+        was = every.searchsorted(old.columns)
+        finer = np.maximum(reach[was] / old.reach, 1.0)
+        reach[was], squares[was], slopes[was] = old.reach * finer, old.squares, old.slopes
+        pulls.units[was] = old.units / finer
+        for k in np.flatnonzero(finer > 1.0):
+            slopes[was[k]] = [np.interp(_LADDER / finer[k], _LADDER, s) for s in old.slopes[k]]
+    return pulls, at
 
 
-def corrected(
-    model: Array, stream: Stream, loss: BaseLoss, penalty: Penalty, fit_intercept: bool
-) -> Array:
-    """A model in the user's units, moved if a kept row's loss under it is harmful."""
-    if not stream.kept or stream.n_rows < 2 * MOST_ROWS:
-        return model
-    kept, result = StoredRows(*stream.kept), model
-    limit = stream.mean_loss() * stream.weight * max(_HARMFUL_SHARE, _HARMFUL_ROWS / stream.n_rows)
-    active = np.empty(0, np.intp)
-    while True:  # A move for some rows may harm others.
-        losses = kept.weights * row_losses(loss, kept.scores(result), kept.y)
-        losses[active] = 0.0
-        if not losses.max() > limit:
-            return result
-        active = np.concatenate([active, _largest(losses, above=limit)])
-        result = _proximal(model, kept.take(active), stream, loss, penalty, fit_intercept)
+def _slopes(loss: BaseLoss, scores: Array, y: Array, moves: Array) -> Array:
+    """The loss's slopes[row, output, rung] when one of scores[row] moves by moves[row, rung]."""
+    n_rows, n_outputs = scores.shape
+    if isinstance(loss, Multinomial):  # In one score, it is the log loss of that class's odds.
+        total = special.logsumexp(scores, axis=1, keepdims=True)
+        rest = np.log(np.maximum(-np.expm1(scores - total), np.finfo(float).eps))
+        loss, scores, y = LogLoss(), scores - total - rest, 1.0 * (y == np.arange(n_outputs))
+    moved = (scores[:, :, None] + moves[:, None]).reshape(-1, 1)
+    slopes = evaluated(loss, moved, np.repeat(y, len(_LADDER))[:, None])[SLOPE]
+    return np.nan_to_num(slopes).clip(-_STEEPEST, _STEEPEST).reshape(n_rows, n_outputs, -1)
 
 
-def _proximal(
-    model: Array,
-    rows: StoredRows,
-    stream: Stream,
-    loss: BaseLoss,
-    penalty: Penalty,
-    fit_intercept: bool,
-) -> Array:
-    """The minimum of these rows' losses plus the other rows' parabola around `model`."""
-    free = (
-        np.count_nonzero(model[:, :-1], axis=0) > 0
-        if penalty.l1
-        else np.ones(len(stream.center), bool)
-    )
-    directions = _newton_directions(stream, rows, free, penalty.l2, fit_intercept)
-    scores = rows.scores(model)
-    problem = Proximal.of(scores, directions.gram, rows.weights)
-    proximal_step(problem, compile_slopes(loss), loss_block(scores, rows.y), len(stream.recent))
-    moved = model.copy()
-    moved[:, directions.columns] -= problem.multipliers @ directions.coefficients
-    moved[:, -1] -= problem.multipliers @ directions.intercepts
-    return moved
+def corrected(stream: Stream, theta: Array) -> Array:
+    """Parameters in the stream's coordinates, moved as far as the far-out values demand."""
+    if not stream.pulls:
+        return theta
+    pulls, precision = Pulls(*stream.pulls), stream.precision
+    columns, scale = pulls.columns, stream.scale[pulls.columns]
+    # The other rows' scatter, less what other columns can take over.
+    scatter = np.maximum(stream.squares[columns] - pulls.squares, 0.0)
+    if precision.size:
+        scatter /= precision[columns, columns]
+    stiffness = stream.curvature() / stream.known_share * scatter
+    scaled, bounds = theta.take(columns, axis=1), np.empty((2, len(theta), len(columns)))
+    if not kernels.bracket(scaled * scale, stiffness, pulls.units, _LADDER, pulls.slopes, bounds):
+        return theta
 
-
-class _Directions(NamedTuple):
-    """Each kept row times the inverse of the other rows' Hessian, and its effect on the scores."""
-
-    columns: Array  # Those that move.
-    coefficients: Array  # [row, column]
-    intercepts: Array
-    gram: Array  # [row, row]
-
-
-def _newton_directions(
-    stream: Stream, kept: StoredRows, free: Array, l2: float, fit_intercept: bool
-) -> _Directions:
-    columns, X = _centered(stream, kept)
-    columns, X = columns[free[columns]], X[:, free[columns]]
-    removed = _REMOVED * kept.weights
-    weighted = removed[:, None] * X
-
-    # The moments without the kept rows, about the mean of the rest.
-    weight = stream.weight - removed.sum()
-    mean = (stream.first[columns] - weighted.sum(axis=0)) / weight * fit_intercept
-    if stream.knows_covariance:
-        second = stream.second[np.ix_(columns, columns)] - X.T @ weighted
-        second -= weight * np.outer(mean, mean)
-    else:
-        second = stream.second[columns] - (X * weighted).sum(axis=0) - weight * mean**2
-    # Moments that came from a sample may not hold these rows in full.
-    squares = np.maximum(diagonal(second), JITTER * stream.squares[columns])
-    # The rows behind a starting point are not in the moments, but are taken to be like them.
-    curvature = stream.curvature() * stream.steps_done / stream.n_rows
-    diagonal(second)[:] = nonzero(squares + stream.weight * l2 / curvature)
-
-    X -= mean
-    coefficients = solve(second, X) / curvature if columns.size else X
-    at_mean = fit_intercept / (curvature * weight)
-    intercepts = at_mean - coefficients @ (stream.center[columns] + mean)
-    return _Directions(columns, coefficients, intercepts, coefficients @ X.T + at_mean)
+    theta, (low, high) = theta.copy(), bounds / scale
+    if not precision.size:
+        theta[:, columns] = scaled.clip(low, high)
+        return theta
+    for w, lowest, highest in zip(theta[:, :-1], low, high, strict=True):
+        held = np.zeros(len(columns), bool)
+        # Correlated columns make up for those that are held, which may take them out of bounds.
+        while ((moves := w[columns].clip(lowest, highest) - w[columns]) != 0)[~held].any():
+            held |= moves != 0
+            lines = precision[columns[held]]
+            w += solve(lines[:, columns[held]].copy(), moves[held]) @ lines
+    return theta

@@ -9,7 +9,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.kernels import online as kernels
 from gdfast.losses import BaseLoss
-from gdfast.solvers.online import history
+from gdfast.solvers.online import history, prior
 from gdfast.solvers.online.matrices import JITTER, diagonal, solve
 from gdfast.solvers.online.pieces import Piece, row_losses, shortest_piece
 from gdfast.solvers.online.state import Stream
@@ -48,7 +48,6 @@ def worth_locating(stream: Stream, piece: Piece) -> bool:
 
 def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> None:
     """Shrink the coefficients that the piece refutes, and restart the average if it is outdated."""
-    prior_rows = stream.steps_done + len(piece.y) - stream.n_rows
     X, weights = piece.matrix(), piece.weights * (stream.n_rows / stream.weight)
 
     def total_loss(theta: Array) -> float:
@@ -57,6 +56,7 @@ def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> 
         return float(weights @ row_losses(loss, scores, piece.y))
 
     carried, typical = history.blended_average(stream), stream.mean_loss()
+    typical *= prior.margin(stream, piece)
     shrunk = _shrunk(stream, carried)
     carried_loss, shrunk_loss, mirrored_loss = map(
         total_loss, (carried, shrunk, 2 * shrunk - carried)
@@ -66,14 +66,21 @@ def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> 
     # row may be on the other side.
     risk = mirrored_loss - shrunk_loss
     refuted |= risk > max(_RISK * stream.n_rows * typical, _ODDS * (shrunk_loss - carried_loss))
-    if not (refuted or _in_a_common_column(stream)):
+    settled = stream.n_rows - len(piece.y) >= shortest_piece(stream)  # Or else it may be chance.
+    if not (refuted or (settled and _in_a_common_column(stream))):
         return
 
-    history.set_aside(stream, carried, _jumped_columns(stream), fit_intercept)
+    jumped = _jumped_columns(stream)
+    outdated = refuted or carried_loss > _SURPRISE * typical * weights.sum()
+    if outdated and stream.prior_rows:
+        growth = prior.absorb(stream, *stream.renewed)
+        stream.renewed = tuple(growth * sums for sums in stream.renewed)
+        shrunk = _shrunk(stream, carried)
+    history.set_aside(stream, carried, jumped, fit_intercept)
     if refuted:
         stream.theta, stream.lag = shrunk, np.zeros_like(shrunk)
-    if refuted or carried_loss > _SURPRISE * typical * weights.sum():
-        stream.shorten_average(prior_rows + int(_RESTART_AGE * stream.dimension))
+    if outdated:
+        stream.shorten_average(int(_RESTART_AGE * stream.dimension))
 
 
 def _in_a_common_column(stream: Stream) -> bool:
@@ -96,7 +103,8 @@ def _shrunk(stream: Stream, theta: Array) -> Array:
     old, new = second / weight, stream.second / stream.weight
     w, shrunk = theta[:, :-1] * stream.scale, theta.copy()
     if stream.knows_covariance:
-        ridge = JITTER / stream.scale**2  # It leaves the coefficients of constant columns alone.
+        # It leaves the coefficients alone in directions where the rows say little.
+        ridge = (JITTER + stream.chance_correlation()) / stream.scale**2
         diagonal(new)[:] += ridge
         shrunk[:, :-1] = solve(new, w @ old + w * ridge) / stream.scale
     else:

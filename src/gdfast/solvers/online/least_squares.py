@@ -7,7 +7,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.base import Sums
 from gdfast.kernels import online as kernels
-from gdfast.solvers.online import moments
+from gdfast.solvers.online import moments, prior
 from gdfast.solvers.online.matrices import solve
 from gdfast.solvers.online.pieces import Piece
 from gdfast.solvers.online.state import Stream
@@ -15,6 +15,7 @@ from gdfast.solvers.online.state import Stream
 #: A step is right to 1e-10 of its length. From a loss this many times the last, that may show.
 _INEXACT_GROWTH = 1e8
 _REFINEMENTS = 2
+_CHANGE = 20.0  # A piece shows one if its loss is over twice the usual by this many rows' worth.
 
 
 def step(
@@ -28,19 +29,24 @@ def step(
     """Go to the optimum. `untallied` holds the stream's fields from before the piece."""
     weight = float(piece.weights.sum())
     mean_loss = errors.loss / (weight * len(stream.theta))
-    last_loss = stream.recent[0, 0]
+    last_loss, before = stream.recent[0, 0], Stream(**untallied)
+    if stream.prior_rows and before.n_rows:
+        if mean_loss > (2.0 + _CHANGE / len(piece.y)) * last_loss * prior.margin(stream, piece):
+            growth = prior.absorb(stream, before.weight, before.first, before.second)
+            before.weight *= growth
+            before.first, before.second = growth * before.first, growth * before.second
+        else:  # The usual loss is that of all rows so far.
+            mean_loss = last_loss + weight / stream.weight * (mean_loss - last_loss)
     stream.recent[:] = mean_loss, 2.0 * mean_loss
-    # The rows behind a starting point are not in the moments, but are taken to be like them.
-    share = stream.n_rows / (stream.steps_done + len(piece.y))
     # The earlier rows' gradient is zero, so the piece's is all of it.
-    _newton_step(stream, errors.gradient, weight, share, l2, fit_intercept)
-    if share < 1.0 or not stream.steps_done or mean_loss <= _INEXACT_GROWTH * last_loss:
+    _newton_step(stream, errors.gradient, weight, l2, fit_intercept)
+    if stream.prior_rows or not before.n_rows or mean_loss <= _INEXACT_GROWTH * last_loss:
         return
-    before, centered = Stream(**untallied), np.subtract(piece.X, stream.center, order="C")
+    centered = np.subtract(piece.X, stream.center, order="C")
     for _ in range(_REFINEMENTS):
         gradient = moments.centered_errors(stream, piece, centered).gradient
         gradient += _gradient(before, stream.theta, l2)
-        _newton_step(stream, gradient, weight, share, l2, fit_intercept)
+        _newton_step(stream, gradient, weight, l2, fit_intercept)
 
 
 def _gradient(before: Stream, theta: Array, l2: float) -> Array:
@@ -52,9 +58,9 @@ def _gradient(before: Stream, theta: Array, l2: float) -> Array:
 
 
 def _newton_step(
-    stream: Stream, gradient: Array, weight: float, share: float, l2: float, fit_intercept: bool
+    stream: Stream, gradient: Array, weight: float, l2: float, fit_intercept: bool
 ) -> None:
-    """Take a share of the step for this gradient plus the penalty's on a piece of this weight."""
+    """Take the step for this gradient plus the penalty's on a piece of this weight."""
     gradient[:, :-1] += (weight * l2) * stream.theta[:, :-1] * stream.scale
     if not fit_intercept:
         gradient[:, -1] = 0.0
@@ -64,4 +70,4 @@ def _newton_step(
     )
     change = solve(hessian, gradient)
     change[:, :-1] /= stream.scale
-    stream.theta = stream.theta - share * change
+    stream.theta = stream.theta - stream.known_share * change

@@ -13,7 +13,7 @@ from gdfast.kernels.sparse import Csr
 from gdfast.losses import BaseLoss
 from gdfast.solvers.online.state import Stream
 
-_FIRST_PIECE = 32
+FIRST_PIECE = 32
 _COPIED_ENTRIES, _UNCOPIED_ENTRIES = 1 << 18, 1 << 22  # In a piece.
 _ENTRIES_PER_MOMENT = 8
 
@@ -40,10 +40,22 @@ class Piece(NamedTuple):
         parts = (values[stored], indices[stored], indptr - indptr[0])
         return sparse.csr_array(parts, shape=(len(self.y), n_columns))
 
+    def centered_rows(self, rows: Array, center: Array) -> tuple[Array, Array]:
+        """The columns that some rows less the center may fill, and a dense copy of those."""
+        if not isinstance(self.X, Csr):
+            return np.arange(len(center)), self.X[rows] - center
+        values, indices, indptr, _ = self.X
+        stored = [slice(indptr[row], indptr[row + 1]) for row in rows]
+        columns = np.unique(np.concatenate([np.flatnonzero(center), *(indices[s] for s in stored)]))
+        X = np.tile(-center[columns], (len(rows), 1))
+        for x, entries in zip(X, stored, strict=True):
+            x[columns.searchsorted(indices[entries])] += values[entries]
+        return columns, X
+
 
 def shortest_piece(stream: Stream) -> int:
     """Enough rows for a first estimate of the moments."""
-    return max(_FIRST_PIECE, 2 * len(stream.center) if stream.knows_covariance else 0)
+    return max(FIRST_PIECE, 2 * len(stream.center) if stream.knows_covariance else 0)
 
 
 def pieces(chunk: HostRows, stream: Stream) -> Iterator[Piece]:
@@ -69,15 +81,14 @@ def pieces(chunk: HostRows, stream: Stream) -> Iterator[Piece]:
         start = stop
 
 
-def loss_block(scores: Array, y: Array) -> Array:
-    """A block (see `kernels.block`) that holds scores[row, output] and y[row, target]."""
+def evaluated(loss: BaseLoss, scores: Array, y: Array) -> Array:
+    """A block (see `kernels.block`) of the losses at scores[row, output] for y[row, target]."""
     block = new_block(scores.shape[1], len(y))
     block[SCORE, :, : len(y)], block[TARGET, : y.shape[1], : len(y)] = scores.T, y.T
-    return block
+    apply_once(compile_slopes(loss), block, len(y))
+    return block[:, :, : len(y)]
 
 
 def row_losses(loss: BaseLoss, scores: Array, y: Array) -> Array:
     """Each row's loss, summed over the outputs. It is infinite where the formula overflows."""
-    block = loss_block(scores, y)
-    apply_once(compile_slopes(loss), block, len(y))
-    return np.fmin(block[VALUE, :, : len(y)].sum(axis=0), np.inf)
+    return np.fmin(evaluated(loss, scores, y)[VALUE].sum(axis=0), np.inf)

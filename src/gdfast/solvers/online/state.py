@@ -1,5 +1,6 @@
 """What is remembered of a stream between calls."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,28 +43,27 @@ class Stream:
     visits: Array
     #: Under L1, a coefficient below this counts as zero.
     negligible: Array
+    #: Those behind a starting point that are not in the moments; see the module `prior`.
+    prior_rows: int
     n_rows: int = 0
     weight: float = 0.0
     renewal_due: float = 0.0
+    #: Sums over some rows, for the mean loss of scores of zero; see the module `divergence`.
+    null_loss: float = 0.0
+    null_weight: float = 0.0
+    suspect_rows: int = 0
     #: `weight`, `first` and `second` when the coordinates of SGD were last chosen, if ever.
     renewed: tuple[Any, ...] = ()
-    #: See the modules `opening`, `history` and `far_out`. Plain tuples, for the sake of pickles.
-    opening: tuple[Any, ...] = ()
+    #: See the modules `history` and `far_out`. Plain tuples, for the sake of pickles.
     past: tuple[Any, ...] = ()
     reviewed: tuple[Any, ...] = ()
-    kept: tuple[Array, ...] = ()
-    least_excess: float = 0.0  # What a row must beat to be kept.
+    pulls: tuple[Array, ...] = ()
 
     @classmethod
     def starting_at(cls, theta: Array, steps_done: int, rows: Rows, loss: BaseLoss) -> "Stream":
         """`steps_done` says how many rows' worth of evidence `theta` stands for."""
         n = rows.n_columns
         few = n <= (_MOST_DENSE_COLUMNS if rows.sparse_entries is None else _MOST_SPARSE_COLUMNS)
-        return cls.blank(theta, steps_done, few, _n_groups(loss, theta))
-
-    @classmethod
-    def blank(cls, theta: Array, steps_done: int, covariance: bool, n_groups: int) -> "Stream":
-        n = theta.shape[1] - 1
         return cls(
             theta=theta,
             lag=np.zeros_like(theta),
@@ -73,13 +73,14 @@ class Stream:
             age=steps_done,
             dimension=1.0,
             decay=np.zeros(n),
-            recent=np.zeros((n_groups, 2)),
+            recent=np.zeros((_n_groups(loss, theta), 2)),
             precision=np.empty((0, 0)),
             stiffness=0.0,
             first=np.zeros(n),
-            second=np.zeros((n, n) if covariance else n),
+            second=np.zeros((n, n) if few else n),
             visits=np.zeros(n),
             negligible=np.empty(0),
+            prior_rows=steps_done,
         )
 
     @classmethod
@@ -89,7 +90,8 @@ class Stream:
             return cls(**saved)
         # 0.1.0 never shortened the average, nor kept the moments of a renewal.
         renewed = (saved["weight"], saved["first"], saved["second"])
-        return cls(**saved, age=saved["steps_done"], renewed=renewed)
+        age = saved["steps_done"]
+        return cls(**saved, age=age, prior_rows=age - saved["n_rows"], renewed=renewed)
 
     def copy(self) -> "Stream":
         stream = Stream(**vars(self))
@@ -97,10 +99,14 @@ class Stream:
         return stream
 
     def regroup(self, loss: BaseLoss) -> None:
-        """Follow a change to or from the multinomial loss, which codes its targets otherwise."""
+        """Follow a change to or from the multinomial loss, whose outputs share one loss."""
         if (n_groups := _n_groups(loss, self.theta)) != len(self.recent):
             self.recent = np.tile(self.recent.sum(axis=0) / n_groups, (n_groups, 1))
-            self.opening, self.kept, self.least_excess = (), (), 0.0
+
+    def forget_model(self) -> None:
+        """Start again from zero, in the same coordinates."""
+        self.theta, self.lag, self.recent = map(np.zeros_like, (self.theta, self.lag, self.recent))
+        self.age, self.prior_rows, self.past, self.pulls = 0, 0, (), ()
 
     def advance(self, n_steps: int) -> None:
         self.steps_done += n_steps
@@ -113,6 +119,15 @@ class Stream:
     @property
     def squares(self) -> Array:
         return self.second.diagonal() if self.knows_covariance else self.second
+
+    @property
+    def known_share(self) -> float:
+        """The share of the rows behind the parameters that the moments hold."""
+        return self.n_rows / (self.n_rows + self.prior_rows)
+
+    def chance_correlation(self) -> float:
+        """A ridge for scaled columns, as few rows show correlations that are not there."""
+        return min(len(self.center) / self.n_rows, 1.0) ** 2
 
     def is_common(self, columns: Array | slice) -> Array:
         """In a wide stream, the variances of the other columns swing by chance all the time."""
@@ -146,6 +161,10 @@ class Stream:
         """That of a parabola with the recent rows' loss and slope."""
         loss, square = self.recent.sum(axis=0)
         return float(square / (2 * loss)) if loss * square else 1.0
+
+    def score_error(self) -> float:
+        """That of a typical recent score."""
+        return math.sqrt(self.recent[:, 1].sum()) / self.curvature() or 1.0
 
 
 def _n_groups(loss: BaseLoss, theta: Array) -> int:
