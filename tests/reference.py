@@ -57,6 +57,11 @@ SMOOTH = tuple(name for name in LOSSES if name not in (*KINKED, "perceptron"))
 BINARY = ("log_loss", "hinge", "squared_hinge", "modified_huber", "perceptron")
 
 
+def promised_gap(loss):
+    """Relative to the optimum, as in docs/solver.md."""
+    return {"hinge": 1e-3, "quantile": 1e-6, "epsilon_insensitive": 1e-6}.get(loss, 1e-8)
+
+
 def dense(X):
     return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 

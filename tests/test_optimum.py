@@ -1,5 +1,7 @@
 """With no step named, `fit` reaches the optimum that independent solvers find."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -12,15 +14,18 @@ from tests import reference, tables
 PENALTIES = [(0.0, 0.0), (1e-4, 0.0), (1e-2, 1.0), (1e-2, 0.5)]
 
 
-def assert_optimal(loss, X, y, alpha=0.0, l1_ratio=0.0, weights=None, best=None):
-    result = gdfast.fit(X, y, loss=loss, alpha=alpha, l1_ratio=l1_ratio, sample_weight=weights)
+def assert_optimal(loss, X, y, alpha=0.0, l1_ratio=0.0, weights=None, best=None, attained=True):
+    options = {"loss": loss, "alpha": alpha, "l1_ratio": l1_ratio, "sample_weight": weights}
+    expected = pytest.warns(gdfast.ConvergenceWarning, match="no finite optimum exists for col")
+    with contextlib.nullcontext() if attained else expected:
+        result = gdfast.fit(X, y, **options)
     reached = reference.objective(
         loss, X, y, reference.parameters(result), alpha, l1_ratio, weights
     )
     if best is None:
         best = reference.optimum(loss, X, y, alpha, l1_ratio, weights)
-    assert result.converged
-    assert reached <= best * (1 + (1e-3 if loss in reference.KINKED else 1e-8))
+    assert result.converged == attained
+    assert reached <= best * (1 + reference.promised_gap(loss))
     assert result.objective == pytest.approx(reached, rel=1e-8)
     return result
 
@@ -36,7 +41,9 @@ def problem(loss, table, m, n, seed=0):
 def test_every_loss_on_awkward_columns(loss, table):
     X, y = problem(loss, table, 200, 8)
     for alpha, l1_ratio in PENALTIES[::2] if loss in reference.KINKED else PENALTIES[:2]:
-        assert_optimal(loss, X, y, alpha, l1_ratio)
+        # A level of three rows lacks some class.
+        separated = (loss, table, alpha) == ("multinomial", tables.rare_dummies, 0)
+        assert_optimal(loss, X, y, alpha, l1_ratio, attained=not separated)
 
 
 @pytest.mark.parametrize("table", [tables.raw_units, tables.redundant, tables.scattered])
@@ -55,7 +62,8 @@ def test_l1_with_weights(loss, table, l1_ratio):
 def test_a_sample_is_repaired_where_it_misleads(loss, m, n, table):
     X, y = problem(loss, table, m, n)
     order = np.argsort(y, kind="stable")  # Sorted by target, as files often are.
-    assert_optimal(loss, X[order], y[order])
+    separated = (loss, table) == ("log_loss", tables.rare_dummies)
+    assert_optimal(loss, X[order], y[order], attained=not separated)
 
 
 def test_large_problems_take_few_passes():

@@ -198,7 +198,7 @@ def solve(
     # Solvers look for overflow in their results, where they can tell its cause.
     with np.errstate(all="ignore"):
         if method.schedule is None and method.optimizer is None and method.batch_size is None:
-            return automatic.solve(problem(), start, method.tol, monitor)
+            return automatic.solve(problem(), start, method.tol, monitor, dataset.columns)
         descent = Descent(
             loss,
             penalty,

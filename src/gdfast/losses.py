@@ -7,7 +7,7 @@ compiled; `exp`, `log` and `log1p` from this module run several times faster the
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ __all__ = [
     "Gamma",
     "Hinge",
     "Huber",
+    "HuberTerm",
     "KinkedLoss",
     "LogLoss",
     "Loss",
@@ -38,6 +39,19 @@ __all__ = [
     "log1p",
     "resolve",
 ]
+
+
+class HuberTerm(NamedTuple):
+    """The largest u r - softness u^2 / 2 over slopes u from `falling` to `rising`.
+
+    r is the score less `position`. Without softness it is a V. Fields are numbers, or hold one for
+    each target.
+    """
+
+    position: Any
+    falling: Any
+    rising: Any
+    softness: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,17 @@ class BaseLoss:
         """For each column of `y`, a score of about the right size to start from."""
         return y.mean(axis=0, dtype=np.float64)
 
+    def recession(self, y: Array) -> Array | None:
+        """For each target, the r for which the loss ends up falling as exp(-r z), or else zero.
+
+        None if every row's loss has a minimum.
+        """
+        return None
+
+    def huber_terms(self, y: Array) -> list[HuberTerm] | None:
+        """The loss as a sum of such terms, if it is one. They allow an exact solution."""
+        return None
+
 
 @dataclass(frozen=True)
 class Loss(BaseLoss, ABC):
@@ -82,6 +107,8 @@ class Loss(BaseLoss, ABC):
                 "curvature",
                 "quadratic",
                 "unattained_minimum",
+                "recession",
+                "huber_terms",
                 "bounded_slope",
                 "max_curvature",
             ):
@@ -130,6 +157,12 @@ class Huber(Loss):
     def __post_init__(self) -> None:
         check_number("delta", self.delta, ends="()")
 
+    def constant_score(self, y: Array) -> Array:
+        return np.median(y, axis=0)
+
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        return [HuberTerm(y, -self.delta, self.delta, 1.0)]
+
     def value(self, z: float, y: float) -> float:
         slope = self.derivative(z, y)
         return slope * (z - y - 0.5 * slope)
@@ -151,6 +184,10 @@ class SquaredEpsilonInsensitive(Loss):
 
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon)
+
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        below, above = y - self.epsilon, y + self.epsilon
+        return [HuberTerm(below, -math.inf, 0.0, 0.5), HuberTerm(above, 0.0, math.inf, 0.5)]
 
     def value(self, z: float, y: float) -> float:
         excess = max(abs(z - y) - self.epsilon, 0.0)
@@ -197,6 +234,13 @@ class EpsilonInsensitive(KinkedLoss):
     def __post_init__(self) -> None:
         check_number("epsilon", self.epsilon)
 
+    def constant_score(self, y: Array) -> Array:
+        return np.median(y, axis=0)
+
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        below, above, softness = y - self.epsilon, y + self.epsilon, self.smoothing
+        return [HuberTerm(below, -1.0, 0.0, softness), HuberTerm(above, 0.0, 1.0, softness)]
+
     def value(self, z: float, y: float) -> float:
         return self.ramp(abs(z - y) - self.epsilon, 1.0)
 
@@ -215,6 +259,12 @@ class Quantile(KinkedLoss):
 
     def __post_init__(self) -> None:
         check_number("quantile", self.quantile, high=1.0, ends="()")
+
+    def constant_score(self, y: Array) -> Array:
+        return np.quantile(y, self.quantile, axis=0, method="inverted_cdf")
+
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        return [HuberTerm(y, -self.quantile, 1.0 - self.quantile, self.smoothing)]
 
     def side_slope(self, z: float, y: float) -> float:
         return self.quantile if y > z else 1.0 - self.quantile
@@ -249,6 +299,9 @@ class Poisson(LogLinkLoss):
 
     def accepts(self, y: Array) -> Array:
         return y >= 0
+
+    def recession(self, y: Array) -> Array:
+        return np.where(y > 0, 0.0, -1.0)
 
     def value(self, z: float, y: float) -> float:
         return y * (log(y if y > 0.0 else 1.0) - z) + (exp(z) - y)
@@ -295,6 +348,9 @@ class Tweedie(LogLinkLoss):
     def accepts(self, y: Array) -> Array:
         return y >= 0
 
+    def recession(self, y: Array) -> Array:
+        return np.where(y > 0, 0.0, self.power - 2.0)
+
     def target_term(self, z: float, y: float) -> float:
         """y mu^(1-p), which is zero for a zero target however small mu is."""
         term = y * exp((1.0 - self.power) * z)
@@ -327,6 +383,11 @@ class BinaryLoss(Loss):
     def sign(self, y: float) -> float:
         return 1.0 if y > 0.0 else -1.0
 
+    def _shortfall(self, y: Array, margin: float, slope: float, softness: float) -> list[HuberTerm]:
+        """The term that rises, up to `slope`, as s z falls below `margin`."""
+        falling, rising = np.where(y > 0, -slope, 0.0), np.where(y > 0, 0.0, slope)
+        return [HuberTerm(np.where(y > 0, margin, -margin), falling, rising, softness)]
+
 
 @dataclass(frozen=True)
 class LogLoss(BinaryLoss):
@@ -335,6 +396,9 @@ class LogLoss(BinaryLoss):
     unattained_minimum = True
     bounded_slope = True
     max_curvature = 0.25
+
+    def recession(self, y: Array) -> Array:
+        return np.where(y > 0, 1.0, -1.0)
 
     def probabilities(self, z: Array) -> Array:
         """For an array of scores, the chances of the negative and the positive label."""
@@ -358,6 +422,9 @@ class Hinge(KinkedLoss, BinaryLoss):
     """max(0, threshold - s z)"""
 
     threshold: float = 1.0
+
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        return self._shortfall(y, self.threshold, 1.0, self.smoothing)
 
     def value(self, z: float, y: float) -> float:
         return self.ramp(self.threshold - self.sign(y) * z, 1.0)
@@ -386,6 +453,9 @@ class SquaredHinge(BinaryLoss):
     piecewise = True
     max_curvature = 2.0
 
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        return self._shortfall(y, 1.0, math.inf, 0.5)
+
     def value(self, z: float, y: float) -> float:
         shortfall = max(1.0 - self.sign(y) * z, 0.0)
         return shortfall * shortfall
@@ -404,6 +474,9 @@ class ModifiedHuber(BinaryLoss):
     bounded_slope = True
     piecewise = True
     max_curvature = 2.0
+
+    def huber_terms(self, y: Array) -> list[HuberTerm]:
+        return self._shortfall(y, 1.0, 4.0, 0.5)
 
     def value(self, z: float, y: float) -> float:
         shortfall = max(1.0 - self.sign(y) * z, 0.0)

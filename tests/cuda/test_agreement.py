@@ -131,10 +131,10 @@ def test_scores(monkeypatch):
     monkeypatch.setattr(matrix, "SCRATCH_BYTES", 8 * 5 * 7)
     X, _, _ = example(losses.SquaredError(), 17, 40)
     theta = np.random.default_rng(1).normal(size=(5, 41))
-    assert_allclose(scores(X, theta, np.float64), X @ theta[:, :-1].T + theta[:, -1])
+    assert_allclose(scores(X, theta, np.float64, None), X @ theta[:, :-1].T + theta[:, -1])
     X[9, 2] = np.nan
     with pytest.raises(ValueError, match="X contains NaN at row 9, column 2"):
-        scores(X, theta, np.float64)
+        scores(X, theta, np.float64, None)
 
 
 @pytest.mark.parametrize("optimizer", sorted(set(optimizers.BY_NAME) - {"auto"}))

@@ -47,6 +47,7 @@ def test_dask_collections_stay_lazy(model, kind):
 @EACH_ESTIMATOR
 def test_a_mapped_file_of_integers(name, tmp_path):
     X, y = base_data(model := make(name))
+    model.set_params(tol=1e-15)  # By default two routes may stop a hinge at different points.
     np.save(tmp_path / "X.npy", X := (10 * X).astype(np.int16))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     assert_same_model(model.fit(mapped, y), clone(model).fit(X, y), 1e-3)

@@ -1,8 +1,8 @@
 """What a back end offers the solvers: a few passes over rows that they never see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from gdfast.losses import BaseLoss
 if TYPE_CHECKING:
     from gdfast.backends.host import HostRows
 
+T = TypeVar("T")
+
 #: The most memory that a copy of some rows or some columns may take.
 COPY_BYTES = 128 << 20
 
@@ -22,12 +24,16 @@ class MomentsRequest(NamedTuple):
 
     For a pair (a, a), h is the row's weight times `damping` plus the loss's second derivative in
     output a. A pair (a, b) is the multinomial's cross term, -weight p_a p_b.
+
+    A `budget` above zero asks for a minorant's curvature instead: that of a parabola which stays
+    below the row's weighted loss until it has risen this far above the tangent.
     """
 
     center: Array
     pairs: Array  # int64 [pair, 2]
     full: bool  # The whole matrix of second moments, or only its diagonal.
     damping: float = 0.0
+    budget: float = 0.0
 
 
 class Moments(NamedTuple):
@@ -97,6 +103,14 @@ class Rows(ABC):
 
         A count of at least `weights.n_rows` gives all of them.
         """
+
+    def thinned(self, count: int) -> "HostRows":
+        """Like `sample`, but maybe evenly spaced, where that saves a copy."""
+        return self.sample(count)
+
+    @abstractmethod
+    def map(self, task: Callable[["HostRows"], T]) -> list[T]:
+        """One pass on the CPU, in parts: what `task`, which must pickle, returns for each."""
 
     @abstractmethod
     def check_finite(self) -> None:

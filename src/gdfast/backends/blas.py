@@ -14,6 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from threadpoolctl import ThreadpoolController
 
+_THREADED_SIDE = 2000
+
 
 class _Keeper:
     """The first fit in has it set the limit, and the last one out has it lift it."""
@@ -75,3 +77,8 @@ def one_thread() -> Iterator[None]:
     finally:
         with _lock:
             stack.close()
+
+
+def threads_for(side: int) -> contextlib.AbstractContextManager[None]:
+    """One thread, unless matrices of this side are large enough to repay more."""
+    return one_thread() if side < _THREADED_SIDE else contextlib.nullcontext()

@@ -1,8 +1,8 @@
 """Rows in Dask chunks. Workers run the CPU kernels; only sums and a sample of rows travel."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from gdfast.arrays import Array
 from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
 from gdfast.backends.chunks import WIDEST_MERGE, Chunks
 from gdfast.backends.descent import Descent, Epochs
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix
+from gdfast.backends.host import HostRows, RowArrays
 from gdfast.losses import BaseLoss
+
+T = TypeVar("T")
 
 _MERGE_BYTES = 16 << 20  # What one task, or the client, adds up.
 # The sample is a small share of X, yet enough to pin down the curvature.
@@ -70,6 +71,10 @@ class DaskRows(Rows):
         )
         return min(int(wanted), super().largest_sample())
 
+    def map(self, task: Callable[[HostRows], T]) -> list[T]:
+        self.n_passes += 1
+        return list(self._chunks.gather(self._chunks.each(task)).values())
+
     def check_finite(self) -> None:
         self._chunks.gather(self._chunks.each(HostRows.check_finite))
 
@@ -100,23 +105,9 @@ class DaskRows(Rows):
             for index, share, start in zip(self._chunks.keys, shares, starts, strict=True)
             if len(share)
         }
-        X, y, weights = zip(*self._chunks.gather(visits).values(), strict=True)
-        return HostRows(
-            HostMatrix(_stack(X), self._n_threads),
-            np.concatenate(y),
-            None if weights[0] is None else np.concatenate(weights),
-        )
+        return HostRows.stacked(self._chunks.gather(visits).values(), self._n_threads)
 
 
-def _take(rows: HostRows, positions: Array) -> tuple[Any, Array, Array | None]:
+def _take(rows: HostRows, positions: Array) -> RowArrays:
     """The rows at these positions among those of positive weight."""
-    taken = rows.take(positions if rows.weighted_rows is None else rows.weighted_rows[positions])
-    return taken.matrix.X, taken.y, taken.sample_weight
-
-
-def _stack(matrices: tuple[Any, ...]) -> Any:
-    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
-        return np.concatenate(matrices)
-    from scipy import sparse
-
-    return sparse.vstack([sparse.csr_array(matrix) for matrix in matrices], format="csr")
+    return rows.arrays(positions if rows.weighted_rows is None else rows.weighted_rows[positions])

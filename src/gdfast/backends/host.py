@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gdfast.backends.base import (
 )
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.backends.host_epochs import EpochRunner
-from gdfast.backends.matrix import HostMatrix, check_finite, pad_columns
+from gdfast.backends.matrix import HostMatrix, check_finite, pad_columns, stack_rows
 from gdfast.backends.threads import fold
 from gdfast.jit.simd import padded
 from gdfast.kernels import curvature
@@ -28,18 +28,29 @@ from gdfast.kernels.block import (
     SCORE,
     TARGET,
     WEIGHT,
-    apply_once,
     compile_curvatures,
     compile_slopes,
+    differentiate,
     new_block,
 )
+from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data, fused_pass
 from gdfast.kernels.selection import Consecutive, Listed
-from gdfast.losses import BaseLoss
+from gdfast.losses import BaseLoss, SquaredError
+
+T = TypeVar("T")
 
 _GRAM_BLOCK = 128  # Rows that each visit to a tile of the Gram matrix must serve.
 _CALL_CYCLES = 3e8  # Ctrl-C is noticed between calls.
 _PARTIAL_SUM_BYTES = 512 << 20  # For all threads together.
+
+
+class RowArrays(NamedTuple):
+    """Some rows as plain arrays, which can travel between processes."""
+
+    X: Any
+    y: Array
+    sample_weight: Array | None
 
 
 class HostRows(Rows):
@@ -52,6 +63,16 @@ class HostRows(Rows):
         self.sparse_entries = matrix.row_entries if matrix.is_sparse else None
         self.weights = Weights.of(sample_weight, matrix.n_rows)
         self.data = Data(matrix.layout, y, np.empty(0) if sample_weight is None else sample_weight)
+
+    @classmethod
+    def stacked(cls, parts: Iterable[RowArrays], n_threads: int) -> "HostRows":
+        matrices, y, weights = zip(*parts, strict=True)
+        sample_weight = None if weights[0] is None else np.concatenate(weights)
+        return cls(HostMatrix(stack_rows(matrices), n_threads), np.concatenate(y), sample_weight)
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.y)) if self.sample_weight is None else self.sample_weight
 
     @cached_property
     def weighted_rows(self) -> Array | None:
@@ -88,27 +109,52 @@ class HostRows(Rows):
         rows = spread_positions(self.weights.n_rows, count)
         return self.take(rows if self.weighted_rows is None else self.weighted_rows[rows])
 
+    def thinned(self, count: int) -> "HostRows":
+        stride = self.matrix.n_rows // count
+        if stride < 4 or self.weighted_rows is not None or not isinstance(self.data.X, RowMajor):
+            return self.sample(count)
+        rows = slice(0, stride * count, stride)
+        weights = None if self.sample_weight is None else self.sample_weight[rows].copy()
+        matrix = HostMatrix(self.matrix.X[rows], self.matrix.n_threads)
+        return HostRows(matrix, self.y[rows].copy(), weights)
+
     def take(self, rows: Array) -> "HostRows":
         """A copy of some rows."""
-        matrix = HostMatrix(self.matrix.take(rows), self.matrix.n_threads)
+        X, y, weights = self.arrays(rows)
+        return HostRows(HostMatrix(X, self.matrix.n_threads), y, weights)
+
+    def arrays(self, rows: Array) -> RowArrays:
         weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return HostRows(matrix, self.y.take(rows, axis=0), weights)
+        return RowArrays(self.matrix.take(rows), self.y.take(rows, axis=0), weights)
+
+    def map(self, task: Callable[["HostRows"], T]) -> list[T]:
+        self.n_passes += 1
+        return [task(self)]
 
     def pieces(self) -> Iterator["HostRows"]:
         length = max(self.largest_sample() // 32, 1)
         for start in range(0, self.matrix.n_rows, length):
             yield self.take(np.arange(start, min(start + length, self.matrix.n_rows)))
 
-    def pointwise(self, loss: BaseLoss, theta: Array) -> Array:
+    def pointwise(self, loss: BaseLoss, theta: Array, budget: float = 0.0) -> Array:
         """All rows as one block (see `kernels.block`), so for small samples only."""
+        return self.at_scores(loss, self.matrix.scores(theta).T, budget)
+
+    def at_scores(self, loss: BaseLoss, scores: Array, budget: float = 0.0) -> Array:
+        """`pointwise`, for any scores[output, row]."""
         count = self.matrix.n_rows
-        block = new_block(len(theta), count)
-        block[SCORE, :, :count] = self.matrix.scores(theta).T
+        block = new_block(len(scores), count)
+        block[SCORE, :, :count] = scores
         block[TARGET, : self.n_targets, :count] = self.y.T
         block[WEIGHT, :, :count] = 1.0 if self.sample_weight is None else self.sample_weight
-        for formula in (compile_slopes(loss), compile_curvatures(loss)):
-            apply_once(formula, block, count)
+        differentiate(compile_slopes(loss), compile_curvatures(loss), block, count, float(budget))
         return block[:, :, :count]
+
+    def transposed_product(self, factors: Array) -> Array:
+        """The unweighted sums of factors[output, row] times (x, 1), as [output, column + 1]."""
+        rows = HostRows(self.matrix, np.ascontiguousarray(-factors.T), None)
+        zeros = np.zeros((len(factors), self.n_columns + 1))
+        return rows.sums(SquaredError(), zeros).gradient  # At zero, each slope is -y.
 
     def select_columns(self, columns: Array) -> "HostRows | None":
         X = self.matrix.X
@@ -152,7 +198,8 @@ class HostRows(Rows):
             block = new_block(len(theta), length)
             moments = curvature.Moments(
                 curvatures,
-                request.damping,
+                float(request.damping),
+                float(request.budget),
                 request.pairs,
                 center,
                 sums[0],

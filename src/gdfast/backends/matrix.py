@@ -2,9 +2,11 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import as_strided
 
 from gdfast.arrays import Array, first_row
@@ -150,6 +152,13 @@ def _dense_layout(X: Array) -> tuple[Array, Matrix]:
             span = (len(lines) - 1) * stride + lines.shape[1]
             return X, layout(as_strided(X, (span,), (X.itemsize,)), stride, n_columns)
     return _dense_layout(np.array(X, order="C"))
+
+
+def stack_rows(matrices: Sequence[Any]) -> Any:
+    """One below the other: an array if they all are, and otherwise CSR."""
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.concatenate(matrices)
+    return scipy.sparse.vstack(list(map(scipy.sparse.csr_array, matrices)), format="csr")
 
 
 def pad_columns(array: Array, width: int | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -74,6 +75,10 @@ class StreamedRows(Rows):
     def sample(self, count: int) -> HostRows:
         rows = self._among_weighted(spread_positions(self.weights.n_rows, count))
         return self._read(rows, self.matrix.n_threads)
+
+    def map(self, task: Callable[[HostRows], T]) -> list[T]:
+        self.n_passes += 1
+        return self.matrix.fold_pieces(lambda rows: [task(self._read(rows))], operator.iadd)
 
     def pieces(self) -> Iterator[HostRows]:
         return self.in_order()

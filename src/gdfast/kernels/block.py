@@ -4,6 +4,7 @@ Taking the loss of many rows at once lets it vectorise. Where it is computed is 
 matrices share.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gdfast.losses import BaseLoss, Multinomial
 
 SCORE, TARGET, VALUE, SLOPE, CURVATURE, WEIGHT = range(6)
 PLANES = 6
+_LEAST_RADIUS = 1e-14  # Relative to the score. A difference of slopes any closer is rounding.
 
 
 def new_block(n_outputs: int, n_rows: int) -> Array:
@@ -45,6 +47,21 @@ def apply(formula: Compiled, block: Array, count: int) -> None:
 apply_once = kernel(apply)
 
 
+@inline
+def apply_curvatures(formula: Compiled, block: Array, count: int, budget: float) -> None:
+    """With a `budget` above zero these are the minorant's curvatures: see `MomentsRequest`."""
+    call(formula, (block, block.shape[1], block.shape[2], count, budget))
+
+
+@kernel
+def differentiate(
+    slopes: Compiled, curvatures: Compiled, block: Array, count: int, budget: float
+) -> None:
+    """Fill in a block that has its scores, targets and weights."""
+    apply(slopes, block, count)
+    apply_curvatures(curvatures, block, count, budget)
+
+
 def _slopes(constants: Any, data: Any, n_outputs: int, length: int, count: int) -> float:
     loss, block = unpack(constants), view(data, (PLANES, n_outputs, length))
     for c in range(n_outputs):
@@ -62,11 +79,32 @@ def _single_slope(constants: Any, z: float, y: float, out: Any) -> float:
     return slope
 
 
-def _curvatures(constants: Any, data: Any, n_outputs: int, length: int, count: int) -> float:
+@inline
+def _minorant_curvature(loss: Any, z: float, y: float, h: float, budget: float) -> float:
+    """That of a parabola which stays below the loss until it has risen `budget` above the tangent.
+
+    It is zero for a row whose curvature `h` fades sooner than that: one near a kink, or far out
+    where the loss has flattened.
+    """
+    radius = math.sqrt(2.0 * budget / h) + _LEAST_RADIUS * abs(z)
+    slope = loss.derivative(z, y)
+    rise, fall = loss.derivative(z + radius, y) - slope, slope - loss.derivative(z - radius, y)
+    share = min(min(rise, fall) / (radius * h), 1.0)
+    return h * share * share if (rise >= 0.5 * radius * h) & (fall >= 0.5 * radius * h) else 0.0
+
+
+def _curvatures(
+    constants: Any, data: Any, n_outputs: int, length: int, count: int, budget: float
+) -> float:
     loss, block = unpack(constants), view(data, (PLANES, n_outputs, length))
     for c in range(n_outputs):
         for i in range(count):
             block[CURVATURE, c, i] = loss.curvature(block[SCORE, c, i], block[TARGET, c, i])
+        for i in range(count if budget > 0.0 else 0):
+            z, y, h = block[SCORE, c, i], block[TARGET, c, i], block[CURVATURE, c, i]
+            block[CURVATURE, c, i] = _minorant_curvature(
+                loss, z, y, h, budget / block[WEIGHT, 0, i]
+            )
     return 0.0
 
 
@@ -74,22 +112,52 @@ def _softmax_slopes(constants: Any, data: Any, n_outputs: int, length: int, coun
     """Leaves the probabilities in SCORE, and each row's whole loss under the first output."""
     loss, block = unpack(constants), view(data, (PLANES, n_outputs, length))
     loss.softmax(block[SCORE], block[TARGET, 0], block[VALUE, 0], block[SLOPE, 0], count)
+    # The other classes' chances add up to 1 - p without its cancellation.
+    others = block[CURVATURE, 0]
+    for i in range(count):
+        others[i] = 0.0
     for c in range(n_outputs):
         for i in range(count):
-            block[SLOPE, c, i] = block[SCORE, c, i] - (1.0 if block[TARGET, 0, i] == c else 0.0)
+            chance = block[SLOPE, c, i] = block[SCORE, c, i]
+            others[i] += 0.0 if block[TARGET, 0, i] == c else chance
+    for i in range(count):
+        block[SLOPE, int(block[TARGET, 0, i]), i] = -others[i]
     return 0.0
 
 
-def _softmax_curvatures(_: Any, data: Any, n_outputs: int, length: int, count: int) -> float:
+def _softmax_curvatures(
+    _: Any, data: Any, n_outputs: int, length: int, count: int, budget: float
+) -> float:
+    """Leaves in SCORE the factors whose products are minus the curvatures between classes.
+
+    A minorant leaves out the classes whose chances a step within the budget could halve.
+    """
     block = view(data, (PLANES, n_outputs, length))
+    largest, rest = block[VALUE, 0], block[VALUE, 1]
+    for i in range(count):
+        largest[i] = 0.0
     for c in range(n_outputs):
+        chances = block[SCORE, c]
         for i in range(count):
-            block[CURVATURE, c, i] = block[SCORE, c, i] * (1.0 - block[SCORE, c, i])
+            chance = chances[i] if chances[i] * block[WEIGHT, 0, i] >= 8.0 * budget else 0.0
+            chances[i], rest[i] = chance, rest[i] + min(chance, largest[i])
+            largest[i] = max(chance, largest[i])
+    per_root = block[CURVATURE, n_outputs - 1]  # It is overwritten last.
+    for i in range(count):
+        per_root[i] = 1.0 / math.sqrt(largest[i] + rest[i] + 1e-100)
+    for c in range(n_outputs):
+        chances, curvatures = block[SCORE, c], block[CURVATURE, c]
+        for i in range(count):
+            factor, others = chances[i] * per_root[i], (largest[i] - chances[i]) + rest[i]
+            chances[i], curvatures[i] = factor, factor * others * per_root[i]
+    for i in range(count):
+        rest[i] = 0.0
     return 0.0
 
 
 _SINGLE_SLOPE = Template(_single_slope, REAL, REAL, POINTER)
-_SLOPES, _CURVATURES, _SOFTMAX_SLOPES, _SOFTMAX_CURVATURES = (
-    Template(function, POINTER, INTEGER, INTEGER, INTEGER)
-    for function in (_slopes, _curvatures, _softmax_slopes, _softmax_curvatures)
+_BLOCK = POINTER, INTEGER, INTEGER, INTEGER
+_SLOPES, _SOFTMAX_SLOPES = (Template(each, *_BLOCK) for each in (_slopes, _softmax_slopes))
+_CURVATURES, _SOFTMAX_CURVATURES = (
+    Template(each, *_BLOCK, REAL) for each in (_curvatures, _softmax_curvatures)
 )

@@ -26,7 +26,7 @@ from gdfast.jit.simd import (
     weigh,
     zero_tile,
 )
-from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT, apply
+from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT, apply_curvatures
 from gdfast.kernels.dense import add_to
 from gdfast.kernels.fused import Data, add_block
 from gdfast.kernels.selection import Consecutive
@@ -35,6 +35,7 @@ from gdfast.kernels.selection import Consecutive
 class Moments(NamedTuple):
     curvatures: Compiled
     damping: float
+    budget: float
     pairs: Array
     center: Array
     first: Array
@@ -107,7 +108,7 @@ def add_dense_rows(
     for first in range(start, stop, block.shape[2]):
         count = min(block.shape[2], stop - first)
         add_block(data, rows, first, count, loss, theta, block, gradient, totals)
-        apply(moments.curvatures, block, count)
+        apply_curvatures(moments.curvatures, block, count, moments.budget)
         data.X.pack(first, count, moments.center, panels)
         for pair in range(moments.pairs.shape[0]):
             _weigh_rows(moments, pair, block, count, data.X.n_columns)
@@ -177,7 +178,7 @@ def sparse_curvature_pass(
     for first in range(start, stop, block.shape[2]):
         count = min(block.shape[2], stop - first)
         add_block(data, rows, first, count, loss, theta, block, gradient, totals)
-        apply(moments.curvatures, block, count)
+        apply_curvatures(moments.curvatures, block, count, moments.budget)
         for pair in range(moments.pairs.shape[0]):
             _weigh_rows(moments, pair, block, count, data.X.n_columns)
             for i in range(count):

@@ -18,7 +18,8 @@ from gdfast.kernels.selection import Consecutive
 
 _TRUSTED_PIVOT = 1e-6
 _MAX_SWEEPS = 1000
-PASSES = 2  # The entry of `Scratch.totals` that counts them.
+#: Further entries of `Scratch.totals`: see `minorant.Bound` for the last two.
+PASSES, GAP, BUDGET = range(2, 5)
 #: The rows of `Scratch.vectors`. The last four are in the coordinates of the scaled matrix.
 START, DIRECTION, SLOPES, SCALE, X, RESIDUAL, THRESHOLDS, LOWEST = range(8)
 
@@ -55,7 +56,9 @@ def _clear(array: Array) -> None:
 
 
 @inline
-def _evaluate(goal: Objective, scratch: Scratch, theta: Array, damping: float) -> float:
+def _evaluate(
+    goal: Objective, scratch: Scratch, theta: Array, damping: float, budget: float
+) -> float:
     """The objective. Fills the moments, and SLOPES with the gradient of its smooth part."""
     held, n, n_rows = scratch.moments, goal.data.X.n_columns, len(goal.data.y)
     _clear(scratch.gradient)
@@ -64,8 +67,9 @@ def _evaluate(goal: Objective, scratch: Scratch, theta: Array, damping: float) -
     scratch.totals[LOSS] = scratch.totals[SQUARED_SLOPE] = 0.0
     scratch.totals[PASSES] += 1.0
     moments = Moments(
-        held.curvatures, damping, held.pairs, held.center, held.first, held.second, held.row_weights
-    )
+        held.curvatures, damping, budget / goal.per_weight,
+        held.pairs, held.center, held.first, held.second, held.row_weights,
+    )  # fmt: skip
     add_dense_rows(
         goal.data, Consecutive(n_rows), 0, n_rows, goal.loss, theta,
         scratch.block, scratch.gradient, scratch.totals, moments, scratch.panels,
@@ -107,9 +111,9 @@ def _assemble(goal: Objective, scratch: Scratch) -> None:
 
 
 @inline
-def _cholesky_solve(matrix: Array, factor: Array, x: Array) -> float:
-    """Replace `x` by the solution, and return the smallest pivot."""
-    size, least = len(matrix), 1.0
+def _cholesky_solve(matrix: Array, factor: Array, x: Array) -> tuple[float, float]:
+    """Replace `x` by the solution. Return the smallest pivot, and the product of the two."""
+    size, least, product = len(matrix), 1.0, 0.0
     for i in range(size):
         for j in range(i + 1):
             rest = get(matrix, i * size + j)
@@ -122,24 +126,39 @@ def _cholesky_solve(matrix: Array, factor: Array, x: Array) -> float:
                 least = min(least, rest)
                 factor[i, i] = 1.0 / math.sqrt(max(rest, 1e-13))  # Kept as its reciprocal.
                 x[i] *= factor[i, i]
+                product += x[i] * x[i]
     for i in range(size - 1, -1, -1):
         for j in range(i + 1, size):
             x[i] -= factor[j, i] * x[j]
         x[i] *= factor[i, i]
-    return least
+    return least, product
+
+
+@inline
+def _steepest(v: Array, i: int) -> float:
+    """An entry of the shortest subgradient, in the scaled coordinates."""
+    slope, threshold = v[RESIDUAL, i], v[THRESHOLDS, i]
+    if v[X, i] != 0.0:
+        return slope + math.copysign(threshold, v[X, i])
+    return min(slope + threshold, 0.0) + max(slope - threshold, 0.0) * (v[LOWEST, i] < 0.0)
 
 
 @inline
 def _aim(goal: Objective, scratch: Scratch, value: float) -> float:
-    """Fill DIRECTION. Return the smallest pivot, or zero if the step was not found."""
+    """Fill DIRECTION and GAP. Return the smallest pivot, or zero if the step was not found."""
     v, n, size = scratch.vectors, goal.data.X.n_columns, len(scratch.hessian)
     _assemble(goal, scratch)
     for i in range(size):
-        v[DIRECTION, i] = v[RESIDUAL, i] = v[SLOPES, i] * v[SCALE, i]
+        v[RESIDUAL, i] = v[SLOPES, i] * v[SCALE, i]
         v[X, i] = v[START, i] / v[SCALE, i] if v[SCALE, i] > 0.0 else 0.0
         v[THRESHOLDS, i] = goal.l1 * v[SCALE, i] * (i % (n + 1) < n)
         v[LOWEST, i] = 0.0 if goal.positive and i % (n + 1) < n else -math.inf
-    pivot = _cholesky_solve(scratch.hessian, scratch.factor, v[DIRECTION])
+        v[DIRECTION, i] = _steepest(v, i)
+    pivot, decrement = _cholesky_solve(scratch.hessian, scratch.factor, v[DIRECTION])
+    scratch.totals[GAP] = 0.5 * decrement
+    for i in range(size):
+        if v[SCALE, i] == 0.0 and abs(v[SLOPES, i]) > goal.l1 * (v[START, i] == 0.0):
+            scratch.totals[GAP] = math.inf  # A slope with no curvature to stop it.
     kinked = goal.l1 > 0.0 or goal.positive
     if kinked:
         enough = 1e-19 * abs(value)
@@ -174,25 +193,36 @@ def newton_steps(
     values: Array,
     thetas: Array,
 ) -> tuple[int, bool]:
-    """Step from `theta`, noting each new value and point. Return how many, and if they converged.
+    """Step from `theta`, noting each new value and point. Return how many, and if GAP is a bound.
 
-    It gives up when the summed loss falls below `least_loss`.
+    The last pass gathers a minorant's curvature, within BUDGET. It gives up when the summed loss
+    falls below `least_loss`.
     """
     v, n, totals = scratch.vectors, goal.data.X.n_columns, scratch.totals
-    value = _evaluate(goal, scratch, theta, 0.0)
+    value, last = _evaluate(goal, scratch, theta, 0.0, 0.0), False
     typical = stepping.typical_curvature(totals[LOSS], totals[SQUARED_SLOPE])
     if damping > 0.0:
-        value = _evaluate(goal, scratch, theta, damping * typical)
-    for count in range(len(values)):
+        value = _evaluate(goal, scratch, theta, damping * typical, 0.0)
+    for count in range(len(values) + 1):
         for i in range(v.shape[1]):
             v[START, i] = theta[i // (n + 1), i % (n + 1)]
         pivot = _aim(goal, scratch, value)
         trusted = pivot > _TRUSTED_PIVOT
+        if last or count == len(values):
+            return count, last and trusted
         if not (value < math.inf and totals[LOSS] > least_loss and (trusted or count > 0)):
             return count, False
         start = low = (0.0, value, _slope(goal, v, 0.0))
-        close = abs(start[2]) <= tol * abs(value)
-        last = close and damping <= 1e-4 * stepping.HARMLESS_DAMPING
+        loss, squared_slope = (
+            totals[LOSS] * goal.per_weight,
+            totals[SQUARED_SLOPE] * goal.per_weight,
+        )
+        curvature = scratch.moments.first[0, n] * goal.per_weight
+        scale = stepping.gap_scale(value, loss, squared_slope, curvature)
+        close = abs(start[2]) <= tol * scale
+        last = close and damping <= stepping.HARMLESS_DAMPING
+        most = min(tol, stepping.LARGEST_BUDGET / len(goal.data.y)) * scale
+        totals[BUDGET] = min(max(abs(start[2]), 1e-3 * most), most) * last
         typical = stepping.typical_curvature(totals[LOSS], totals[SQUARED_SLOPE])
 
         length, high, verdict = 1.0, (math.inf, math.inf, math.inf), stepping.TOO_LONG
@@ -200,7 +230,8 @@ def newton_steps(
             for i in range(v.shape[1]):
                 theta[i // (n + 1), i % (n + 1)] = v[START, i] + length * v[DIRECTION, i]
             next_damping = stepping.damping_after(damping * (1e-6 if close else 1.0), length)
-            value = _evaluate(goal, scratch, theta, next_damping * typical)
+            added = 0.0 if last else next_damping * typical
+            value = _evaluate(goal, scratch, theta, added, totals[BUDGET])
             trial = (length, value, _slope(goal, v, length))
             noise = 1e-14 * abs(start[1])
             verdict = stepping.judge(start, trial, noise)
@@ -218,6 +249,4 @@ def newton_steps(
         damping, values[count] = next_damping, value
         for j in range(theta.size):
             put(thetas, count * theta.size + j, get(theta, j))
-        if last:
-            return count + 1, trusted
     return len(values), False

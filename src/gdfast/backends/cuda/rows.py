@@ -1,6 +1,8 @@
 """Rows in a GPU's memory, as the solvers see them."""
 
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix
 from gdfast.kernels.shuffle import draw_slides
 from gdfast.losses import BaseLoss
+
+T = TypeVar("T")
 
 
 class CudaRows(Rows):
@@ -36,6 +40,8 @@ class CudaRows(Rows):
         self.data = Data(matrix.X, y, self.gpu.upload(weights))
 
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+        if request is not None and request.budget:  # Seldom wanted of more rows than a sample.
+            return reduce(Sums.plus, self.map(lambda part: part.sums(loss, theta, request)))
         self.n_passes += 1
         with self.gpu.active():
             work = Pass(self.matrix, self.data, loss, theta, request)
@@ -43,7 +49,19 @@ class CudaRows(Rows):
             return work.result()
 
     def sample(self, count: int) -> HostRows:
-        rows = spread_positions(self.weights.n_rows, count)
+        return self._download(spread_positions(self.weights.n_rows, count))
+
+    def map(self, task: Callable[[HostRows], T]) -> list[T]:
+        self.n_passes += 1
+        return [task(part) for part in self.in_order()]
+
+    def in_order(self) -> Iterator[HostRows]:
+        n_rows, length = self.weights.n_rows, max(self.largest_sample(), 1)
+        for start in range(0, n_rows, length):
+            yield self._download(np.arange(start, min(start + length, n_rows)))
+
+    def _download(self, rows: Array) -> HostRows:
+        """The rows at these positions among those of positive weight."""
         rows = rows if self._weighted_rows is None else self._weighted_rows[rows]
         with self.gpu.active():
             X, y = self.matrix.take(rows), self.targets.take(rows)

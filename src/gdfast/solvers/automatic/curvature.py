@@ -1,17 +1,19 @@
-"""The curvature in use: how it is built from a plan, and how far its estimates can be trusted."""
+"""The curvature in use, and how it is built from a plan."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from gdfast.arrays import EPSILON, inner
-from gdfast.backends.base import MomentsRequest
-from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING
+from gdfast.arrays import EPSILON, Array
+from gdfast.backends.base import Moments, MomentsRequest
+from gdfast.kernels.stepping import FIRST_DAMPING, gap_scale
 from gdfast.losses import LogLinkLoss
-from gdfast.solvers.automatic.hessians import factored_model
+from gdfast.solvers.automatic import hessians
+from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.metrics import Diagonal, Factored, RowSpace
-from gdfast.solvers.automatic.models import Model, QuasiNewton, Step
+from gdfast.solvers.automatic.models import ActiveSet, Model, Proximal, QuasiNewton, Step
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
 from gdfast.solvers.automatic.problem import Point, Problem
 
@@ -24,6 +26,8 @@ class Curvature:
     damping: float
     #: The point whose moments the model was built from.
     source: Point
+    #: If the model's Hessians are just some rows' own: those, and the rows' share of the weight.
+    hessians: tuple[Sequence[Hessian], float] | None = None
     #: The steps taken with the model, and its estimate of the gap before each.
     age: int = 0
     gaps: list[float] = field(default_factory=list)
@@ -44,43 +48,12 @@ class Curvature:
         return metric if isinstance(metric, Factored) else None
 
     @property
-    def sees_every_direction(self) -> bool:
-        if self.problem.coupled and self.plan.shape is not Shape.COUPLED:
-            return False
-        return not isinstance(self.model, QuasiNewton) or self.model.metric.sees_every_direction
-
-    @property
-    def overdamped(self) -> bool:
-        harmless = HARMLESS_DAMPING * (1e-4 if self.renewed_each_step else 1.0)
-        return self.plan.shape is not Shape.DIAGONAL and self.damping > harmless
-
-    @property
     def rate(self) -> float:
         """The factor by which each recent step shrank the gap."""
         recent = self.gaps[-4:]
         if len(recent) < 2 or min(recent) <= 0:
             return 0.1
         return min(max((recent[-1] / recent[0]) ** (1 / (len(recent) - 1)), 1e-6), 0.99)
-
-    def likely_gap(self, point: Point, step: Step) -> float:
-        """The model's estimate, raised by how much the model may overstate the curvature."""
-        if self.overdamped:
-            doubt = 1e6 if self.renewed_each_step else 1e3
-        elif not self.sees_every_direction:
-            if self.plan.shape is Shape.BLOCKS:
-                doubt = 100.0
-            else:  # Leave the verdict to a fuller model wherever there is one.
-                doubt = 1e4 if self.planner.cheapest_check() is None else 1e12
-        elif self.model.repair > 30:  # A far-out row stiffens one direction, its repair all.
-            doubt = 1e12
-        elif self.age == 0 or (self.plan.sample_rows is None and self.problem.loss.quadratic):
-            return step.gap
-        elif self.problem.loss.piecewise and self.plan.sample_rows is None:
-            doubt = 1e6  # One row that changed sides can take a direction's curvature with it.
-        else:  # Slow progress shows that a sampled or stale model is off.
-            doubt = min(max(5 * self.rate, 1.0) ** 3, 100.0)
-        # `tol` leaves estimates a tenfold margin to the promised gap, which a proof does not need.
-        return min(doubt * step.gap, max(self.proven_gap(point) / 8, step.gap))
 
     def lands_exactly(self, point: Point, step: Step) -> bool:
         """Whether the model is the objective itself, with digits to spare."""
@@ -104,21 +77,9 @@ class Curvature:
             noise += 4 * self.mean * (rounding + EPSILON)
         return noise + 64 * EPSILON * abs(point.value)
 
-    def proven_gap(self, point: Point) -> float:
-        """What a penalty proves about the gap, whatever the data's curvature is."""
-        l1, l2, _ = self.problem.penalty
-        if not (l1 or l2):
-            return math.inf
-        steepest = self.problem.steepest(point)
-        slopes, intercepts = steepest[:, :-1], steepest[:, -1]
-        bound = inner(slopes, slopes) / (2 * l2) if l2 else math.inf
-        if l1:  # The optimum's L1 norm is at most the objective over l1.
-            distance = np.abs(point.phi[:, :-1]).sum() + abs(point.value) / l1
-            bound = min(bound, float(np.abs(slopes).max() * distance))
-        # No penalty holds the intercept, so its share rests on the curvature that the rows gave it.
-        damping = self.source.request.damping if self.source.request else 0.0
-        stale = 100.0 if self.age and self.problem.loss.piecewise else 1.0
-        return bound + stale * inner(intercepts, intercepts) / max(self.mean - 2 * damping, 1e-300)
+    def scale(self, point: Point) -> float:
+        """What the gap is relative to."""
+        return gap_scale(point.value, point.loss, point.squared_slope, self.mean)
 
 
 def build(
@@ -130,28 +91,75 @@ def build(
     def request(shape: Shape) -> MomentsRequest:
         return planner.request(shape, damping * point.typical_curvature)
 
-    model: Model
+    added, n = damping * point.typical_curvature, problem.rows.n_columns
     if plan.shape is Shape.ROW_SPACE:
-        source = point
-        model = QuasiNewton(problem, RowSpace(problem, point, damping * point.typical_curvature))
-    elif plan.shape is Shape.DIAGONAL:
-        source = point = _with_moments(problem, point, request(plan.shape))
-        assert source.moments is not None
-        model = QuasiNewton(problem, Diagonal(problem, source.moments))
+        model = QuasiNewton(problem, RowSpace(problem, point, added))
+        return Curvature(planner, plan, model, damping, point), point
+    if plan.shape is Shape.ELIMINATED:
+        metric = _from_rows(problem, point.phi, added, problem.coupled)
+        kinked = problem.penalty.kinked
+        exact = ActiveSet(problem, metric.hessians) if kinked else QuasiNewton(problem, metric)
+        return Curvature(planner, plan, exact, damping, point, (metric.hessians, 1.0)), point
+    if plan.shape is Shape.DIAGONAL:
+        point = _with_moments(problem, point, request(plan.shape))
+        assert point.moments is not None
+        # Two dense columns may be nearly equal, as the start and the end of a trip are.
+        blocked = 1 < len(problem.dense_columns) < n and not problem.equal_scales
+        block = _from_rows(problem, point.phi, added) if blocked else None
+        model = QuasiNewton(problem, Diagonal(problem, point.moments, block))
+        curvature = Curvature(planner, plan, model, damping, point)
         if previous is not None and isinstance(previous.model, QuasiNewton):
             model.pairs = previous.model.pairs  # What earlier steps showed still holds.
-    elif plan.sample_rows is None:
-        source = point = _with_moments(problem, point, request(plan.shape))
-        model = factored_model(problem, source, None, is_sample=False)
+            if previous.plan == plan:  # Its passes still count towards a better plan.
+                curvature.built_at = previous.built_at
+        return curvature, point
+    if plan.sample_rows is None:
+        point = _with_moments(problem, point, request(plan.shape))
+        return from_moments(planner, plan, problem, point, damping), point
+    sampled = problem.but(rows=problem.rows.sample(plan.sample_rows))
+    source = sampled.evaluate(point.phi, request(plan.shape))
+    point = _with_moments(problem, point, request(Shape.DIAGONAL))
+    return from_moments(planner, plan, sampled, source, damping, point.moments), point
+
+
+def from_moments(
+    planner: Planner,
+    plan: Plan,
+    chosen: Problem,
+    source: Point,
+    damping: float,
+    exact_diagonal: Moments | None = None,
+) -> Curvature:
+    """For the full moments at `source`, which `chosen`'s rows produced."""
+    problem, n = planner.problem, chosen.rows.n_columns
+    # What a sample shows as flat may hold a row that it missed, but no less than that.
+    null_curvature = 0.1 / plan.sample_rows if plan.sample_rows else 0.0
+    formed = hessians.formed(chosen, source, null_curvature)
+    repaired = False
+    if exact_diagonal is not None:
+        # Rare values and far-out rows that the sample missed act like columns of their own.
+        exact = np.pad(exact_diagonal.second + problem.penalty.l2, ((0, 0), (0, 1)))
+        for hessian, own in zip(formed, exact.reshape(len(formed), -1), strict=True):
+            diagonal = np.einsum("ii->i", hessian.lower)
+            missed = own > 2 * diagonal
+            np.copyto(diagonal, own, where=missed)
+            repaired |= bool(missed.any())
+    side = (n + 1) * (problem.n_outputs if plan.shape is Shape.COUPLED else 1)
+    model: Model
+    if problem.penalty.kinked:
+        model = Proximal(problem, formed)
     else:
-        small = problem.but(rows=problem.rows.sample(plan.sample_rows))
-        source = small.evaluate(point.phi, request(plan.shape))
-        point = _with_moments(problem, point, request(Shape.DIAGONAL))
-        model = factored_model(small, source, point.moments, is_sample=True)
-    curvature = Curvature(planner, plan, model, damping, source)
-    if previous is not None and previous.plan == plan == Plan(Shape.DIAGONAL):
-        curvature.built_at = previous.built_at  # Its passes still count towards a better plan.
-    return curvature, point
+        model = QuasiNewton(problem, Factored(formed, side))
+    partial = problem.coupled and plan.shape is not Shape.COUPLED
+    share = chosen.rows.weights.total / problem.rows.weights.total if plan.sample_rows else 1.0
+    own_hessians = None if repaired or partial else (formed, share)
+    return Curvature(planner, plan, model, damping, source, own_hessians)
+
+
+def _from_rows(problem: Problem, phi: Array, damping: float, coupled: bool = False) -> Factored:
+    rows = problem.rows.sample(problem.rows.largest_sample())
+    side = phi.size if coupled else phi.shape[1]
+    return Factored(hessians.unformed(problem, rows, phi, damping, coupled=coupled), side)
 
 
 def _with_moments(problem: Problem, point: Point, wanted: MomentsRequest) -> Point:

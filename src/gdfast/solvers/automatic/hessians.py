@@ -1,111 +1,253 @@
-"""From moments to curvature matrices and their models, repairing what a sample missed."""
+"""The objective's second derivatives, as a matrix or as the rows that it would be made from.
+
+One `Hessian` covers one output's columns and then its intercept or, for the multinomial, those of
+every class in turn. Columns are centred, and the ridge is included.
+"""
 
 import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import scipy
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends.base import Moments
-from gdfast.backends.threads import interruptibly
-from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT
-from gdfast.solvers.automatic.factor import Evidence, Factor
-from gdfast.solvers.automatic.metrics import Factored
-from gdfast.solvers.automatic.models import Model, Proximal, QuasiNewton
+from gdfast.backends.host import HostRows
+from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, WEIGHT
+from gdfast.solvers.automatic import design
+from gdfast.solvers.automatic.elimination import Eliminated, levels_of
+from gdfast.solvers.automatic.factor import Evidence, Factor, Inverse
 from gdfast.solvers.automatic.problem import Point, Problem
 
-_SLOW_FACTOR = 1000  # Columns from which LAPACK can hold up Ctrl-C.
+_LEAST_EVIDENCE_ROWS, _EVIDENCE_ROWS_PER_COLUMN = 4096, 4
 
 
-def factored_model(
-    problem: Problem, point: Point, exact_diagonal: Moments | None, is_sample: bool
-) -> Model:
-    """The model for the full moments at `point`, which `problem`'s rows produced."""
+class Hessian(ABC):
+    @abstractmethod
+    def factor(self, kept: Array | None = None) -> Inverse:
+        """Of the block for the listed parameters, or of the whole."""
+
+    @abstractmethod
+    def times(self, direction: Array) -> Array: ...
+
+
+class Formed(Hessian):
+    """`lower` is valid on and below its diagonal. For `null_curvature` see `Factor`."""
+
+    def __init__(
+        self, lower: Array, evidence: Callable[[], Evidence], null_curvature: float = 0.0
+    ) -> None:
+        self.lower, self.evidence = lower, functools.cache(evidence)
+        self._null_curvature = null_curvature
+        self._whole: Factor | None = None
+
+    @functools.cached_property
+    def symmetric(self) -> Array:
+        return np.where(np.tri(len(self.lower), dtype=bool), self.lower, self.lower.T)
+
+    def factor(self, kept: Array | None = None) -> Inverse:
+        if kept is not None:
+            block = self.lower[np.ix_(kept, kept)]
+            return Factor(block, lambda: self.evidence().restricted(kept), self._null_curvature)
+        self._whole = self._whole or Factor(self.lower, self.evidence, self._null_curvature)
+        return self._whole
+
+    def times(self, direction: Array) -> Array:
+        return np.einsum("ij,j", self.symmetric, direction)
+
+
+class Unformed(Hessian):
+    """For many columns, of which few are factored or most are levels of one category.
+
+    `h[output, row]` holds weighted curvatures. Between two classes the curvature is minus the
+    product of their `coupling[class, row]`. For `squares[output, row]` see `design.evidence`.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        rows: HostRows,
+        h: Array,
+        coupling: Array | None,
+        ridge: float,
+        squares: Array,
+    ) -> None:
+        self._problem, self.rows, self._h, self._coupling = problem, rows, h, coupling
+        self._squares = squares
+        self._ridge = np.append(np.full(rows.n_columns, ridge), 0.0)
+        self._whole: Inverse | None = None
+
+    def factor(self, kept: Array | None = None) -> Inverse:
+        k, width = len(self._h), len(self._ridge)
+        if kept is None:
+            self._whole = self._whole or self.factor(np.arange(k * width))
+            return self._whole
+        columns = np.union1d(kept % width, width - 1) if k > 1 or kept[-1] < width - 1 else kept
+        X = self._design(columns[:-1])
+        within = kept // width * len(columns) + np.searchsorted(columns, kept % width)
+        if self._coupling is None:
+            X = X if len(within) == len(columns) else X[:, within]
+            return design.factor(
+                X, self._h[0], self._ridge[kept], self._offsets(kept), self._squares[0]
+            )
+        coupling, evidence = self._coupling, functools.partial(self._evidence, X, columns)
+        blocks = {
+            (a, b): design.gram(X, self._h[a] if a == b else -coupling[a] * coupling[b])
+            for a in range(k)
+            for b in range(a + 1)
+        }
+        if levels := levels_of(X):
+            rows = [[blocks[max(a, b), min(a, b)] for b in range(k)] for a in range(k)]
+            gram = scipy.sparse.block_array(rows, format="csr")[within][:, within]
+            positions = np.full((k, len(columns)), -1)
+            positions.flat[within] = np.arange(len(within))
+            ridge, own = self._ridge[kept % width], positions[:, levels].T
+            return Eliminated(gram, ridge, own, lambda: evidence().restricted(within))
+        hessian = np.zeros((k, len(columns), k, len(columns)))
+        for (a, b), block in blocks.items():
+            hessian[a, :, b] = block if isinstance(block, np.ndarray) else block.toarray()
+        np.einsum("ajaj->aj", hessian)[:] += self._ridge[columns]
+        return Formed(*_coupled(self._problem, hessian, self._ridge[0], evidence)).factor(within)
+
+    def times(self, direction: Array) -> Array:
+        problem, direction = self._problem, direction.reshape(len(self._h), -1)
+        product = self.rows.transposed_product(self.slope_changes(direction))
+        return (problem.center_gradient(product) + self._ridge * direction).ravel()
+
+    def slope_changes(self, direction: Array) -> Array:
+        """How far a step moves each weighted slope[output, row], to first order."""
+        theta = self._problem.uncentered(direction.reshape(len(self._h), -1))
+        scores = self.rows.matrix.scores(theta).T
+        changes = self._h * scores
+        if self._coupling is not None:
+            pulls = self._coupling * scores
+            changes -= self._coupling * (pulls.sum(axis=0) - pulls)
+        return changes
+
+    def evidence(self) -> Evidence:
+        columns = np.arange(len(self._ridge))
+        return self._evidence(self._design(columns[:-1]), columns)
+
+    def _design(self, columns: Array) -> Any:
+        problem = self._problem
+        return design.centered(self.rows.matrix.X, columns, problem.center, problem.fit_intercept)
+
+    def _offsets(self, columns: Array) -> Array:
+        return np.append(self._problem.center, 0.0)[columns]
+
+    def _evidence(self, X: Any, columns: Array) -> Evidence:
+        ridge, offsets, problem = self._ridge[columns], self._offsets(columns), self._problem
+        parts = [
+            design.evidence(X, h, ridge, offsets, squares)
+            for h, squares in zip(self._h, self._squares, strict=True)
+        ]
+        if problem.minimum_norm and problem.fit_intercept and isinstance(X, np.ndarray):
+            # A column computed from others in float32 depends on them only to that precision.
+            typical = np.sqrt(self._h.sum() * np.median((X + offsets) ** 2, axis=0))
+            coarse = max(4 * np.finfo(problem.rows.dtype).eps, EPSILON) * typical
+            np.maximum(parts[0].rounding[:-1], coarse[:-1], out=parts[0].rounding[:-1])
+        if (coupling := self._coupling) is None:
+            return parts[0]
+        shares = coupling / np.maximum(coupling.sum(axis=0), 1e-300)
+        roots = np.sqrt(coupling * coupling.sum(axis=0))
+
+        def root(directions: Array) -> Array:
+            scores = np.stack([X @ v for v in directions.reshape(len(parts), len(columns), -1)])
+            scores -= np.einsum("ci,cir->ir", shares, scores)
+            return (scores * roots[:, :, None]).reshape(-1, directions.shape[1])
+
+        rounding = np.concatenate([part.rounding for part in parts])
+        terms = np.concatenate([part.terms for part in parts if part.terms is not None])
+        return Evidence(root, rounding, np.tile(ridge, len(parts)), terms)
+
+
+def unformed(
+    problem: Problem,
+    rows: HostRows,
+    phi: Array,
+    damping: float = 0.0,
+    budget: float = 0.0,
+    ridge: float | None = None,
+    coupled: bool = False,
+) -> list[Unformed]:
+    """Of the mean over `rows`: one for each output, or one if they share it or are `coupled`."""
+    block = rows.pointwise(problem.loss, problem.uncentered(phi), budget)
+    weights = block[WEIGHT, 0] / rows.weights.total
+    h = np.where(weights > 0, (block[CURVATURE] + damping) * weights, 0.0)
+    ridge = problem.penalty.l2 if ridge is None else ridge
+    squares = np.where(weights > 0, block[SLOPE] ** 2 * weights, 0.0)
+    if coupled:
+        return [Unformed(problem, rows, h, block[SCORE] * np.sqrt(weights), ridge, squares)]
+    if problem.loss.quadratic:
+        h, squares = h[:1], squares.max(axis=0, keepdims=True)
+    return [Unformed(problem, rows, h[[c]], None, ridge, squares[[c]]) for c in range(len(h))]
+
+
+def formed(
+    problem: Problem,
+    point: Point,
+    null_curvature: float = 0.0,
+    ridge: float | None = None,
+    thorough: bool = False,
+) -> list[Formed]:
+    """From the full moments at `point`, which `problem`'s rows produced.
+
+    Directions too flat for the moments are measured on a sample: the largest, if `thorough`.
+    """
     assert point.moments is not None
     assert point.request is not None
-    n, pairs = problem.rows.n_columns, point.request.pairs
-    blocks = [_bordered(problem, *moments) for moments in zip(*point.moments, strict=True)]
-    own = [block for block, (a, b) in zip(blocks, pairs, strict=True) if a == b]
-    repair = 1.0
-    for output, block in enumerate(own):
-        diagonal = np.einsum("ii->i", block)[:n]
-        if exact_diagonal is not None:
-            # Rare values and far-out rows that the sample missed act like columns of their own.
-            exact = exact_diagonal.second[output]
-            missed = exact > 2 * diagonal
-            repair = np.max(exact / diagonal, where=missed & (diagonal > 0), initial=repair)
-            np.copyto(diagonal, exact, where=missed)
-        diagonal += problem.penalty.l2
-    hessians = own if len(own) == len(blocks) else [_coupled(problem, blocks, pairs)]
-    outputs = [None] if len(hessians[0]) > n + 1 else range(len(hessians))
-    evidence = [functools.cache(functools.partial(_evidence, problem, point, c)) for c in outputs]
-    model: Model
-    if problem.penalty.kinked:
-        model = Proximal(problem, hessians, evidence)
-    else:
-        # What a sample shows as flat may hold a row that it missed, but no less than that.
-        null_curvature = 0.1 / problem.rows.weights.n_rows * is_sample
+    n, (_, pairs, _, damping, budget) = problem.rows.n_columns, point.request
+    blocks = np.zeros((len(pairs), n + 1, n + 1))  # Lower triangles, the intercept's line last.
+    blocks[:, :n, :n], blocks[:, n] = (
+        point.moments.second,
+        point.moments.first * problem.fit_intercept,
+    )
+    ridge, (down, across) = problem.penalty.l2 if ridge is None else ridge, pairs.T
+    np.einsum("pii->pi", blocks)[:, :n] += ridge * (down == across)[:, None]
+    coupled = bool((down != across).any())
 
-        def work() -> list[Factor]:
-            return [
-                Factor(h, rows, null_curvature) for h, rows in zip(hessians, evidence, strict=True)
-            ]
+    def evidence(index: int) -> Evidence:
+        wanted = np.inf if thorough else max(_EVIDENCE_ROWS_PER_COLUMN * n, _LEAST_EVIDENCE_ROWS)
+        sample = problem.rows.sample(int(min(wanted, problem.rows.largest_sample())))
+        return unformed(problem, sample, point.phi, damping, budget, ridge, coupled)[
+            index
+        ].evidence()
 
-        factors = interruptibly(work) if len(hessians[0]) > _SLOW_FACTOR else work()
-        model = QuasiNewton(problem, Factored(factors, len(hessians[0])))
-    model.repair = float(repair)
-    return model
+    if not coupled:
+        return [
+            Formed(lower, functools.partial(evidence, index), null_curvature)
+            for index, lower in enumerate(blocks)
+        ]
+    joined = np.zeros((problem.n_outputs, n + 1) * 2)
+    joined[down, :, across] = np.where(np.tri(n + 1, dtype=bool), blocks, blocks.transpose(0, 2, 1))
+    return [Formed(*_coupled(problem, joined, ridge, lambda: evidence(0)), null_curvature)]
 
 
-def _bordered(problem: Problem, first: Array, second: Array) -> Array:
-    """The lower triangle over the columns and then the intercept."""
-    block = np.zeros((len(first), len(first)))
-    block[:-1, :-1] = second
-    if problem.fit_intercept:
-        block[-1] = first
-    return block
+def _coupled(
+    problem: Problem, blocks: Array, ridge: float, evidence: Callable[[], Evidence]
+) -> tuple[Array, Callable[[], Evidence]]:
+    """One matrix from blocks[class, column, class, column], whose last column is the intercept.
 
+    Raising all classes alike changes no chance, and no gradient points that way. Holding one class
+    of each column still makes the matrix regular, and holding the stiffest keeps it well
+    conditioned. L1 does care how the classes are raised, so there only the intercept is held.
+    """
+    k, side = blocks.shape[:2]
+    held = np.arange(side - 1 if problem.penalty.kinked else 0, side)
+    diagonal = np.einsum("ajaj->aj", blocks)
+    np.einsum("ajbj->abj", blocks)[:, :, held[:-1]] -= ridge / k
+    stiffest = diagonal[:, held].argmax(axis=0)
+    stiffness = diagonal[stiffest, held]
+    diagonal[stiffest, held] += stiffness
 
-def _coupled(problem: Problem, blocks: list[Array], pairs: Array) -> Array:
-    k, side = problem.n_outputs, len(blocks[0])
-    hessian = np.zeros((k, side, k, side))
-    for block, (a, b) in zip(blocks, pairs, strict=True):
-        hessian[a, :, b] = block if a == b else np.tril(block) + np.tril(block, -1).T
-    # Raising all classes alike changes no probability, and no gradient points that way. Giving
-    # those directions some curvature keeps the matrix well conditioned. L1 does care, though.
-    stiffness = np.einsum("ajaj->aj", hessian).min(axis=0) / k
-    stiffness[:-1] *= not problem.penalty.kinked
-    np.einsum("ajbj->abj", hessian)[:] += stiffness
-    return hessian.reshape(k * side, k * side)
+    def with_holds() -> Evidence:
+        free = evidence()
 
+        def root(directions: Array) -> Array:
+            holds = np.sqrt(stiffness)[:, None] * directions[stiffest * side + held]
+            return np.vstack([free.root(directions), holds])
 
-def _evidence(problem: Problem, point: Point, output: int | None) -> Evidence:
-    """For one output's parameters, or with None for all of them."""
-    assert point.request is not None
-    n, rows = problem.rows.n_columns, problem.rows
-    sample = rows.sample(min(max(4 * n, 4096), rows.largest_sample()))
-    block = sample.pointwise(problem.loss, problem.uncentered(point.phi))
-    per_row = block[SCORE] if output is None else block[CURVATURE, output : output + 1]
-    weights = (per_row + point.request.damping) * block[WEIGHT, 0] / sample.weights.total
-    X = sample.matrix.X.astype(np.float64)
-    if sample.matrix.is_sparse:
-        squares, centered = (
-            X.multiply(X),
-            X - type(X)(np.ones((X.shape[0], 1))) @ type(X)(problem.center[None]),
-        )
-    else:
-        squares, centered = X * X, X - problem.center
+        return free._replace(root=root)
 
-    def root(directions: Array) -> Array:
-        by_output = directions.reshape(len(weights), n + 1, -1)
-        scores = np.stack([centered @ v[:-1] + v[-1] for v in by_output])
-        if output is None:
-            scores -= np.einsum("ci,cir->ir", block[SCORE], scores)
-        return (scores * np.sqrt(weights)[:, :, None]).reshape(-1, directions.shape[1])
-
-    rounding = 4 * EPSILON * np.sqrt(weights @ squares)
-    if problem.minimum_norm and problem.fit_intercept and not sample.matrix.is_sparse:
-        # A column computed from others in float32 depends on them only to that precision.
-        typical = np.sqrt(weights.sum(axis=1, keepdims=True) * np.median(squares, axis=0))
-        rounding = np.maximum(rounding, 4 * np.finfo(rows.dtype).eps * typical)
-    ridge = np.append(np.full(n, problem.penalty.l2), 0.0)
-    return Evidence(root, np.pad(rounding, ((0, 0), (0, 1))).ravel(), np.tile(ridge, len(weights)))
+    return blocks.reshape(k * side, k * side), with_holds

@@ -4,15 +4,11 @@ Coordinate descent finds which coefficients are zero, and Newton steps on the ot
 its slowness where columns are correlated.
 """
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array, inner
 from gdfast.kernels.coordinates import coordinate_sweeps
-from gdfast.solvers.automatic.factor import Evidence, Factor
 
 _FLAT = 1e-9  # A scaled curvature that the jitter starts to distort.
 _ROUNDS = 50
@@ -77,34 +73,6 @@ def _descend_on_face(
         if not crossing.any():
             break
     return total, flat
-
-
-def step_on_flat_face(
-    hessian: Array,
-    gradient: Array,
-    start: Array,
-    end: Array,
-    l1: Array,
-    kinked: Array,
-    evidence: Callable[[], Evidence],
-) -> tuple[Array, float]:
-    """A Newton step, up to the first zero, on the coefficients in use at `start` or at `end`.
-
-    Its flat directions are measured on the rows. Returns the move and its predicted gain.
-    """
-    signs, move = np.sign(np.where(start != 0, start, end)), np.zeros_like(start)
-    face = np.flatnonzero((signs != 0) | ~kinked)
-    while len(face):
-        slope = gradient[face] + l1[face] * signs[face]
-        rows = functools.partial(lambda kept: evidence().restricted(kept), face)
-        newton = -Factor(hessian[np.ix_(face, face)], rows, 0.0).solve(slope[None])[0]
-        reach = np.where(kinked[face] & (newton * signs[face] < 0), -start[face] / newton, np.inf)
-        length = min(float(reach.min()), 1.0)
-        if length > 0:
-            move[face] = np.where(reach == length, -start[face], length * newton)
-            return move, -inner(slope, newton) * length * (1 - length / 2)
-        face = face[reach > 0]  # These were about to enter on the wrong side.
-    return move, 0.0
 
 
 def _walk(upper: Array, values: Array, newton: Array, kinked: Array) -> list[Array]:

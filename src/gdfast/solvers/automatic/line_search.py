@@ -38,7 +38,8 @@ def search(
         stops = verdict == stepping.TOO_SHORT and problem.penalty.kinked and n_trials == 1
         if verdict == stepping.RIGHT or stops:
             return point, length
-        if point.value < (best[0] if best else start).value:
+        # While the slope still falls, a point is lower even if its value can't show that.
+        if verdict == stepping.TOO_SHORT or point.value < (best[0] if best else start).value:
             best = point, length
         low, high = (trial, high) if verdict == stepping.TOO_SHORT else (low, trial)
         if best and n_trials > _PATIENCE and high[0] < math.inf:

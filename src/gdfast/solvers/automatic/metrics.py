@@ -1,6 +1,7 @@
 """Approximations of the inverse curvature. `solve` maps a gradient to the step that undoes it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -8,58 +9,87 @@ from scipy.linalg import cho_factor, cho_solve
 from gdfast.arrays import Array
 from gdfast.backends.base import Moments
 from gdfast.kernels.block import CURVATURE, WEIGHT
-from gdfast.solvers.automatic.factor import Factor
+from gdfast.solvers.automatic.factor import Inverse
+from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.problem import Point, Problem
+
+_WIDEST_SPREAD = 1e6  # Of variances that can be treated as equal and still let L-BFGS converge.
 
 
 class Metric(ABC):
-    #: Whether it can be relied on not to overstate the curvature in any direction.
-    sees_every_direction = True
-
     @abstractmethod
-    def solve(self, gradient: Array) -> Array: ...
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        """With `free`, the other coefficients stay where they are."""
+
+
+class Factored(Metric):
+    """One Hessian that all outputs share, one for each, or one over all of them."""
+
+    def __init__(self, hessians: Sequence[Hessian], side: int) -> None:
+        self.hessians, self.side = hessians, side
+        self._restricted: dict[int, tuple[Array, Inverse]] = {}
+
+    @property
+    def factors(self) -> list[Inverse]:
+        return [hessian.factor() for hessian in self.hessians]
+
+    @property
+    def conditioning(self) -> float:
+        return min(factor.conditioning for factor in self.factors)
+
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        if free is None:
+            sides = gradient.reshape(len(self.hessians), -1, self.side)
+            steps = [factor.solve(side) for factor, side in zip(self.factors, sides, strict=True)]
+            return np.concatenate(steps).reshape(gradient.shape)
+        step = np.zeros_like(gradient)
+        for output, kept in enumerate(map(np.flatnonzero, free)):
+            if output not in self._restricted or not np.array_equal(
+                kept, self._restricted[output][0]
+            ):
+                hessian = self.hessians[output % len(self.hessians)]
+                self._restricted[output] = kept, hessian.factor(kept)
+            step[output, kept] = self._restricted[output][1].solve(gradient[None, output, kept])[0]
+        return step
 
 
 class Diagonal(Metric):
-    """Each column's variance under the curvature, about its mean under the curvature."""
+    """Each column's variance under the curvature, about its mean under the curvature.
 
-    sees_every_direction = False
+    With `exact`, the intercept and the problem's dense columns get their whole block from that.
+    """
 
-    def __init__(self, problem: Problem, moments: Moments) -> None:
+    def __init__(self, problem: Problem, moments: Moments, exact: Factored | None = None) -> None:
         self._mass = np.maximum(moments.first[:, -1:], 1e-300)
         self._mean = moments.first[:, :-1] / self._mass * problem.fit_intercept
         variance = moments.second - self._mass * self._mean**2
         variance = np.maximum(variance, 1e-12 * moments.second)
         # Equal scales keep every step in the span of the rows. Outside it, only the ridge curves.
         wide = problem.rows.weights.n_rows < problem.rows.n_columns and not problem.penalty.kinked
-        if problem.minimum_norm or (wide and variance.max() < 4 * variance.min()):
+        if wide and variance.max() < 4 * variance.min():
             variance = np.broadcast_to(variance.mean(axis=1, keepdims=True), variance.shape)
+        elif problem.equal_scales and variance.any():
+            alike = variance <= _WIDEST_SPREAD * np.median(variance[variance > 0])
+            variance = np.where(alike, variance[alike].mean(), variance)
         variance = variance + problem.penalty.l2
         self._inverse = np.divide(1.0, variance, np.zeros_like(variance), where=variance > 0)
+        self._exact, self._in_block = exact, np.zeros(len(problem.center) + 1, bool)
+        if exact:
+            self._inverse[:, problem.dense_columns] = 0.0
+            self._in_block[[*problem.dense_columns, -1]] = True
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
-        """With `free`, the other coefficients stay where they are."""
         step = np.empty_like(gradient)
         slopes = step[:, :-1]
         np.multiply(self._mean, -gradient[:, -1:], out=slopes)
         slopes += gradient[:, :-1]
         slopes *= self._inverse if free is None else self._inverse * free[:, :-1]
-        shift = np.einsum("...j,...j", self._mean, slopes)
-        step[:, -1] = gradient[:, -1] / self._mass[:, 0] - shift
-        return step
-
-
-class Factored(Metric):
-    """One factor that all outputs share, one for each, or one over all of them."""
-
-    def __init__(self, factors: list[Factor], side: int) -> None:
-        self.factors, self.side = factors, side
-        self.conditioning = min(factor.conditioning for factor in factors)
-
-    def solve(self, gradient: Array) -> Array:
-        sides = gradient.reshape(len(self.factors), -1, self.side)
-        steps = [factor.solve(side) for factor, side in zip(self.factors, sides, strict=True)]
-        return np.concatenate(steps).reshape(gradient.shape)
+        step[:, -1] = -np.einsum("...j,...j", self._mean, slopes)
+        if self._exact is None:
+            step[:, -1] += gradient[:, -1] / self._mass[:, 0]
+            return step
+        block = np.broadcast_to(self._in_block, step.shape)
+        return step + self._exact.solve(gradient, block if free is None else block & free)
 
 
 class RowSpace(Metric):
@@ -75,9 +105,9 @@ class RowSpace(Metric):
         curvatures = (block[CURVATURE] + damping) * block[WEIGHT] / rows.weights.total
         distinct = curvatures[:1] if problem.loss.quadratic else curvatures
         self._outputs = [_RowSpaceOutput(problem, rows.matrix.X, h) for h in distinct]
-        self.sees_every_direction = all(output.faithful for output in self._outputs)
 
-    def solve(self, gradient: Array) -> Array:
+    def solve(self, gradient: Array, free: Array | None = None) -> Array:
+        assert free is None
         sides = gradient.reshape(len(self._outputs), -1, gradient.shape[1])
         return np.concatenate([out.solve(g) for out, g in zip(self._outputs, sides, strict=True)])
 
@@ -90,11 +120,10 @@ class _RowSpaceOutput:
         rows -= self._mean
         rows *= np.sqrt(h)[:, None]
         variance = np.einsum("ij,ij->j", rows, rows)
-        if problem.minimum_norm:
+        if problem.equal_scales:
             variance[:] = variance.mean()
         faintest = 1e-13 * len(variance) * variance
         diagonal = np.maximum(faintest, problem.penalty.l2)
-        self.faithful = not self._ridged or bool(faintest.max() <= problem.penalty.l2)
         self._scale = np.divide(1.0, np.sqrt(diagonal), np.zeros_like(diagonal), where=diagonal > 0)
         rows *= self._scale
         gram = rows @ rows.T

@@ -1,19 +1,23 @@
 """Local models of the objective. Each proposes a step, and learns from the steps taken."""
 
+import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gdfast.arrays import Array, inner
-from gdfast.solvers.automatic.factor import Evidence
-from gdfast.solvers.automatic.lasso import minimize_quadratic, step_on_flat_face
+from gdfast.arrays import EPSILON, Array, inner
+from gdfast.solvers.automatic.hessians import Formed, Hessian
+from gdfast.solvers.automatic.lasso import minimize_quadratic
 from gdfast.solvers.automatic.metrics import Diagonal, Metric
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _MEMORY_ENTRIES = 1 << 21
+_PINNING_ROUNDS = 6
+_NEAR_ZERO = 1.01  # A step that would stop just short of a zero goes on to it.
 
 
 class Step(NamedTuple):
@@ -23,9 +27,6 @@ class Step(NamedTuple):
 
 
 class Model(ABC):
-    #: The largest factor by which a sample's diagonal had to be raised.
-    repair = 1.0
-
     @abstractmethod
     def step(self, point: Point) -> Step: ...
 
@@ -54,7 +55,6 @@ class QuasiNewton(Model):
 
     def _precondition(self, vector: Array, free: Array | None) -> Array:
         if free is not None:
-            assert isinstance(self.metric, Diagonal)
             return self.metric.solve(vector, free)
         step = self.metric.solve(vector)
         if self._problem.coupled:
@@ -96,15 +96,91 @@ class QuasiNewton(Model):
         return Step(clipped, gap)
 
 
+class ActiveSet(Model):
+    """Newton's step on the coefficients in use, for L1 with any kind of Hessian.
+
+    Those that would cross zero are pinned there, and the rest are aimed again.
+    """
+
+    def __init__(self, problem: Problem, hessians: Sequence[Hessian]) -> None:
+        self._problem, self._hessians = problem, hessians
+
+    def step(self, point: Point) -> Step:
+        steepest = self._problem.steepest(point)
+        sides = np.sign(np.where(point.phi != 0, point.phi, -steepest))
+        free = sides != 0
+        free[:, -1], sides[:, -1] = True, 0.0
+        shape = (1, -1) if self._problem.coupled else sides.shape
+        parts = zip(*(a.reshape(shape) for a in (point.phi, steepest, sides, free)), strict=True)
+        steps = [self._step(h, *part) for h, part in zip(itertools.cycle(self._hessians), parts)]
+        direction = np.reshape([step.direction for step in steps], sides.shape)
+        return Step(direction, sum(step.gap for step in steps), complete=False)
+
+    def learn(self, move: Array, gradient_change: Array) -> None:
+        """Nothing: its Hessians are renewed at each step, or never change."""
+
+    def _step(self, hessian: Hessian, phi: Array, slope: Array, side: Array, free: Array) -> Step:
+        steps, pinned = [Step(np.zeros_like(phi), 0.0)], np.zeros_like(phi)
+        diagonal, (l1, l2, _) = np.zeros_like(phi), self._problem.penalty
+        along = functools.partial(self._best_along, phi, side)
+        for rounds_left in reversed(range(_PINNING_ROUNDS)):
+            (kept,) = np.nonzero(free)
+            inverse, move = hessian.factor(kept), pinned.copy()
+            shifted = slope + hessian.times(pinned) if pinned.any() else slope
+            move[kept], diagonal[kept] = -inverse.solve(shifted[None, kept])[0], inverse.diagonal
+            crossing = (phi + move) * side < 0
+            if not pinned.any():  # Newton's own step needs no product, which rounding could spoil.
+                steps.append(along(move, inner(slope, move), -inner(slope, move)))
+            if pinned.any() or crossing.any():
+                clipped = np.where(crossing, -phi, move)
+                curvature = inner(clipped, hessian.times(clipped) + EPSILON * diagonal * clipped)
+                steps.append(along(clipped, inner(slope, clipped), curvature))
+            own = (l1 * side + l2 * phi * np.abs(side))[kept]
+            for flat in inverse.idle_space.T:  # These change no score, but L1 may still gain.
+                direction = np.zeros_like(phi)
+                direction[kept] = -inner(flat, own) * flat
+                curvature = l2 * inner(direction * side, direction * side)
+                initial = max(inner(own, direction[kept]), inner(slope, direction))
+                steps.append(along(direction, initial, curvature))
+            if not crossing.any():
+                break
+            # Keeping out those that would enter on the wrong side costs nothing, so it comes first.
+            if (crossing & (phi == 0)).any():
+                crossing = (
+                    (phi == 0) & (side != 0) & (crossing | (rounds_left < _PINNING_ROUNDS // 2))
+                )
+            free, pinned = free & ~crossing, np.where(crossing, -phi, pinned)
+        return max(steps, key=lambda step: step.gap)
+
+    def _best_along(
+        self, phi: Array, side: Array, direction: Array, initial: float, curvature: float
+    ) -> Step:
+        """The model is a parabola whose slope jumps wherever a coefficient crosses zero."""
+        (closing,) = np.nonzero(direction * side < 0)
+        closing = closing[np.argsort(-phi[closing] / direction[closing])]
+        kinks, penalty = np.abs(phi[closing] / direction[closing]), self._problem.penalty
+        jumps = (np.inf if penalty.positive else 2 * penalty.l1) * np.abs(direction[closing])
+        slopes = initial + np.append(0.0, np.cumsum(jumps))
+        n_crossed = np.count_nonzero(slopes[:-1] + jumps + max(curvature, 0.0) * kinks < 0)
+        length = -slopes[n_crossed] / curvature if curvature > 0 else np.inf
+        if n_crossed < len(kinks) and kinks[n_crossed] <= _NEAR_ZERO * length:
+            length = kinks[n_crossed]
+        if not (initial < 0 and 0 < length < np.inf):
+            return Step(np.zeros_like(phi), 0.0)
+        move, zeroed = length * direction, closing[np.abs(kinks - length) <= 4 * EPSILON * length]
+        move[zeroed] = -phi[zeroed]
+        gain = -length * (initial + 0.5 * curvature * length)
+        return Step(move, gain - inner(jumps[:n_crossed], length - kinks[:n_crossed]))
+
+
 class Proximal(Model):
     """A quadratic with the exact L1 term, which yields exact zeros. BFGS corrects its matrices."""
 
-    def __init__(
-        self, problem: Problem, hessians: list[Array], evidence: Sequence[Callable[[], Evidence]]
-    ) -> None:
-        self._problem, self._evidence, self._resolved = problem, evidence, True
-        self._hessians = [np.tril(lower) + np.tril(lower, -1).T for lower in hessians]
-        self._side = len(hessians[0])
+    def __init__(self, problem: Problem, hessians: Sequence[Formed]) -> None:
+        self._problem, self._resolved = problem, True
+        self._careful = ActiveSet(problem, hessians)
+        self._hessians = [hessian.symmetric.copy() for hessian in hessians]
+        self._side = len(self._hessians[0])
         penalized = np.arange(self._side) % (problem.rows.n_columns + 1) < problem.rows.n_columns
         self._l1 = problem.penalty.l1 * penalized
         self._lowest = np.where(penalized & problem.penalty.positive, 0.0, -np.inf)
@@ -118,17 +194,18 @@ class Proximal(Model):
                 hessian, gradient, start, self._l1, self._lowest, point.value
             )
             move, complete = end - start, complete and solved
-            gain = -inner(move, gradient + 0.5 * np.einsum("ij,j", hessian, move))
+            # Along a flat direction, rounding can make the curvature seem to be below zero.
+            curvature = max(inner(move, np.einsum("ij,j", hessian, move)), 0.0)
+            gain = -inner(move, gradient + EPSILON * hessian.diagonal() * move) - 0.5 * curvature
             gain -= inner(self._l1, np.abs(end) - np.abs(start))
-            if not solved:
-                evidence = self._evidence[index % len(self._hessians)]
-                kinked = (self._l1 > 0) | (self._lowest == 0)
-                other = step_on_flat_face(hessian, gradient, start, end, self._l1, kinked, evidence)
-                move, gain = max((move, gain), other, key=lambda option: option[1])
             directions.append(move)
             gap += gain
         self._resolved = complete
-        return Step(np.concatenate(directions).reshape(point.phi.shape), max(gap, 0.0), complete)
+        step = Step(np.concatenate(directions).reshape(point.phi.shape), max(gap, 0.0), complete)
+        if complete:
+            return step
+        # Some columns are too nearly collinear for the matrix alone, and need the rows.
+        return max(step, self._careful.step(point), key=lambda option: option.gap)
 
     def learn(self, move: Array, gradient_change: Array) -> None:
         if not self._resolved:  # Along flat directions a change in the gradient is mostly rounding.

@@ -4,13 +4,38 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.solvers.automatic.metrics import Factored
+from gdfast.solvers.automatic.newton import Outcome
 from gdfast.solvers.automatic.problem import Problem
 
 _REFINED_ENTRIES = 200_000
 _REFINEMENTS = 8
 
 
-def refined(problem: Problem, phi: Array, metric: Factored) -> Array:
+def finish(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
+    """The uncentred parameters to return, and the objective there."""
+    point, curvature = outcome.point, outcome.curvature
+    # Large offsets cancel in the intercept, and at a kink its error counts in full.
+    exact = point.phi.astype(np.longdouble) if problem.loss.piecewise else point.phi
+    theta, value = problem.uncentered(exact).astype(np.float64, copy=False), point.value
+    own = curvature and curvature.problem.rows is problem.rows and not curvature.plan.sample_rows
+    if outcome.reason == "tol" and curvature and own and (metric := curvature.factored):
+        if problem.loss.quadratic and not outcome.exact:
+            theta = _refined(problem, point.phi, metric)
+        singular = not metric.conditioning and any(f.null_space.size for f in metric.factors)
+        if singular and problem.recession is None and outcome.recession is None:
+            shortest = _shortest(problem, theta, metric)
+            reached = problem.evaluate(problem.centered(shortest)).value
+            rounding = problem.score_rounding(theta) ** 2
+            exact_fit = value <= 1e3 * rounding
+            if reached <= value + 1e-10 * abs(value) + 1e6 * rounding * exact_fit:
+                theta, value = shortest, reached
+    if problem.coupled:
+        shared = slice(-1, None) if problem.penalty.kinked else slice(None)
+        theta[:, shared] -= theta[:, shared].mean(axis=0)
+    return theta, value
+
+
+def _refined(problem: Problem, phi: Array, metric: Factored) -> Array:
     """Small least squares to its last digits, by residuals in extended precision.
 
     In float64 the gradient's rounding is amplified by the square of the condition number.
@@ -36,7 +61,7 @@ def refined(problem: Problem, phi: Array, metric: Factored) -> Array:
     return problem.uncentered(exact).astype(np.float64)
 
 
-def shortest(problem: Problem, theta: Array, metric: Factored) -> Array:
+def _shortest(problem: Problem, theta: Array, metric: Factored) -> Array:
     """Of all parameters with the same scores, those whose coefficients have the least norm."""
     width = theta.shape[1]
     sides = theta.reshape(len(metric.factors), -1, metric.side).copy()

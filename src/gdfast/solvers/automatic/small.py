@@ -16,6 +16,7 @@ from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data
 from gdfast.kernels.stepping import FIRST_DAMPING
 from gdfast.losses import LogLinkLoss
+from gdfast.solvers.automatic.minorant import Bound
 from gdfast.solvers.automatic.problem import Point, Problem
 from gdfast.solvers.monitor import Monitor, StopReason
 
@@ -33,9 +34,13 @@ class Progress(NamedTuple):
     point: Point | None = None
     #: Otherwise, the monitor's reason to go no further.
     reason: StopReason | None = None
+    #: How far above the optimum `point` is proved to be at most.
+    gap: float = math.inf
 
 
-def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Progress:
+def descend(
+    problem: Problem, start: Array | None, tol: float, monitor: Monitor, rough: bool
+) -> Progress:
     rows, loss, k = problem.rows, problem.loss, problem.n_outputs
     if not suits(problem):
         return Progress(start)
@@ -52,7 +57,7 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     if loss.quadratic:
         least_loss = 1e-4 * rows.weights.total * float(np.square(rows.y - phi[:, -1]).mean())
     damping = 0.0 if loss.quadratic else FIRST_DAMPING
-    count, converged = small_newton.newton_steps(
+    count, bounded = small_newton.newton_steps(
         goal, scratch, theta, damping, tol, least_loss, values, thetas
     )
     rows.n_passes += int(scratch.totals[small_newton.PASSES])
@@ -63,16 +68,26 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     values, phis = values[epochs], thetas[epochs, :, : n + 1]
     recorded, reason = _replay(problem, monitor, phi, values, phis)
     phi = phis[recorded - 1].copy()
-    if converged and recorded == len(values) and reason in (None, "max_iter"):
+    gap, budget = scratch.totals[small_newton.GAP :].tolist()
+    bound = Bound(gap, budget, needed=gap)
+    if (
+        bounded
+        and (bound.holds or rough)
+        and recorded == len(values)
+        and reason in (None, "max_iter")
+    ):
         mean_loss, squared_slope = scratch.totals[[LOSS, SQUARED_SLOPE]] * goal.per_weight
         gradient = scratch.vectors[small_newton.SLOPES].reshape(k, n + 1)
-        return Progress(phi, Point(phi, float(values[-1]), mean_loss, squared_slope, gradient))
+        point = Point(phi, float(values[-1]), mean_loss, squared_slope, gradient)
+        return Progress(phi, point, None, 0.0 if rough else bound.gap)
     return Progress(phi, None, reason)
 
 
 def suits(problem: Problem) -> bool:
     rows, n, k = problem.rows, problem.rows.n_columns, problem.n_outputs
     if not isinstance(rows, HostRows) or rows.matrix.is_sparse or k * (n + 1) > _MAX_PARAMETERS:
+        return False
+    if problem.recession is not None:
         return False
     pairs = k * (k + 1) // 2 if problem.coupled else k
     cycles = rows.matrix.n_rows * pairs * (0.085 * n * n + 1.5 * n + 20)
@@ -104,6 +119,7 @@ def _scratch(problem: Problem, theta: Array) -> small_newton.Scratch:
     moments = Moments(
         compile_curvatures(problem.loss),
         0.0,
+        0.0,
         pairs,
         np.zeros(width),
         np.empty((len(pairs), width)),
@@ -115,7 +131,7 @@ def _scratch(problem: Problem, theta: Array) -> small_newton.Scratch:
         new_panels(n, _BLOCK),
         moments,
         np.empty_like(theta),
-        np.zeros(3),
+        np.zeros(small_newton.BUDGET + 1),
         np.empty((small_newton.LOWEST + 1, size)),
         np.empty((size, size)),
         np.empty((size, size)),

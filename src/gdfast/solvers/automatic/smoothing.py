@@ -6,11 +6,13 @@ of the original problem's dual at u, and so lies below its optimum.
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends.host import HostRows
+from gdfast.kernels.block import SLOPE, VALUE
 from gdfast.losses import KinkedLoss
 from gdfast.solvers.automatic import small, working_set
 from gdfast.solvers.automatic.newton import Outcome
@@ -19,15 +21,22 @@ from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor
 
 _CHEAP_ENTRIES = 2_000_000
+_OUTLYING = 30.0  # A row's loss over the median, beyond which its excess is not counted.
+_HARMLESS_ROUNDING = 1e-12
+_SURVEYED_ROWS = 4096
+_SHARPENING, _MOST_LEVELS = 6.0, 8
 
 
-def tolerance(tol: float) -> float:
-    """The gap that stands for `tol` on a kinked loss: 5e-4 for the default."""
-    return max(0.5 * tol ** (1 / 3), tol)
+def robust_objective(problem: Problem, phi: Array) -> float:
+    """The probe's objective, without what outliers add by lying further out."""
+    losses = problem.probe.pointwise(problem.loss, problem.uncentered(phi))[VALUE]
+    most = _OUTLYING * np.median(losses[losses > 0]) if losses.any() else 0.0
+    means = np.average(np.minimum(losses, most), 1, problem.probe.row_weights)
+    return float(means.sum()) + problem.penalty.value(phi)
 
 
-def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
-    """Each smoothing counts as one epoch, so that the monitor sees only the true objective.
+def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor) -> Outcome:
+    """To a relative `gap`. Each smoothing is one epoch, so the monitor sees the true objective.
 
     Where passes are cheap, each target is solved alone: a shared step is only as long as the
     nearest kink of any of them allows.
@@ -35,7 +44,7 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     phi = problem.constant_model() if start is None else start
     targets = _targets(problem)
     parts = [
-        _Sharpening(part, rows, tolerance(tol), start is not None)
+        _Sharpening(part, rows, gap, start is not None)
         for part, rows in zip(targets, np.split(phi, len(targets)), strict=True)
     ]
     while True:
@@ -57,6 +66,60 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
             return Outcome(point, reason, sum(o.gap for o in outcomes), outcomes[0].curvature)
 
 
+def approach(
+    problem: Problem, start: Array | None, rows_for: Callable[[int], int], monitor: Monitor
+) -> tuple[Outcome, int]:
+    """Sharpen until the smoothed kinks hold about `rows_for` the columns in use.
+
+    Returns how many they hold, too.
+    """
+    phi = problem.constant_model() if start is None else start
+    width, plan, share = _first_smoothing(problem, phi), None, 1.0
+    for level in range(_MOST_LEVELS):
+        # The scores must be right to a small part of the width.
+        smooth, tol = _smoothed(problem, width), 0.01 * _SHARPENING ** (-2 * level)
+        found = working_set.descend(smooth, start, tol, Monitor(monitor.max_iter), plan, rough=True)
+        start, plan = found.point.phi, _own_plan(found, smooth)
+        point = problem.evaluate(start)
+        reason = monitor.record(point.value, *map(problem.uncentered, (phi, start)))
+        n_rows = rows_for(int(np.count_nonzero(start[:, :-1].any(axis=0))))
+        # Only rows on a smoothed kink have slopes that differ from the loss's own.
+        sample = problem.rows.sample(min(_SURVEYED_ROWS, problem.rows.largest_sample()))
+        slopes = [sample.pointwise(p.loss, p.uncentered(start))[SLOPE] for p in (problem, smooth)]
+        phi, before, share = start, share, float(np.mean(slopes[0] != slopes[1]))
+        tied = before < 0.5 and share > before / 2
+        if reason or tied or share * problem.rows.weights.n_rows <= 3 * n_rows:
+            break
+        width /= _SHARPENING
+    return Outcome(point, reason or "tol", found.gap, None), int(
+        share * problem.rows.weights.n_rows
+    )
+
+
+def _smoothed(problem: Problem, smoothing: float) -> Problem:
+    assert isinstance(problem.loss, KinkedLoss)
+    return problem.but(loss=dataclasses.replace(problem.loss, smoothing=smoothing))
+
+
+def _first_smoothing(problem: Problem, phi: Array) -> float:
+    """Half a typical row's distance from its kink, over the loss's steepest slope."""
+    probe = problem.probe
+    block = probe.pointwise(problem.loss, problem.uncentered(phi))
+    losses, slopes = block[VALUE], np.abs(block[SLOPE])
+    if not (sloped := (losses > 0) & (slopes > 0)).any():
+        return 0.25
+    distance = float(np.median(losses[sloped] / slopes[sloped]))
+    # For an extreme quantile, no row of the probe need lie on the steep side.
+    limits = [(t.falling, t.rising) for t in problem.loss.huber_terms(np.zeros(1)) or []]
+    return 0.5 * distance / np.abs(limits).max(initial=slopes.max())
+
+
+def _own_plan(outcome: Outcome, problem: Problem) -> Plan | None:
+    """A working set's plan suits only its columns."""
+    curvature = outcome.curvature
+    return curvature.plan if curvature and curvature.problem is problem else None
+
+
 def _targets(problem: Problem) -> list[Problem]:
     rows = problem.rows
     if not isinstance(rows, HostRows) or rows.n_targets == 1 or rows.matrix.X.size > _CHEAP_ENTRIES:
@@ -72,7 +135,7 @@ class _Sharpening:
 
     def __init__(self, problem: Problem, phi: Array, target: float, warm: bool) -> None:
         self.problem, self.target = problem, target
-        self.smoothing = 0.25 / problem.but(rows=problem.probe).evaluate(phi).typical_curvature
+        self.smoothing = _first_smoothing(problem, phi)
         self.start = phi if warm else None
         self.plan: Plan | None = None
         self.outcome: Outcome | None = None
@@ -81,28 +144,31 @@ class _Sharpening:
 
     def advance(self, max_iter: int) -> None:
         problem, target = self.problem, self.target
-        assert isinstance(problem.loss, KinkedLoss)
-        smooth = problem.but(loss=dataclasses.replace(problem.loss, smoothing=self.smoothing))
+        smooth = _smoothed(problem, self.smoothing)
         # The dual value errs by the root of the smooth problem's gap, so the last solve is tight.
-        tol = 4 * target**2 if self.tight else target / 4
-        outcome = working_set.descend(smooth, self.start, tol, Monitor(max_iter), self.plan)
+        tol = target**2 if self.tight else target / 4
+        outcome = working_set.descend(
+            smooth, self.start, tol, Monitor(max_iter), self.plan, rough=not self.tight
+        )
         self.start, point = outcome.point.phi, problem.evaluate(outcome.point.phi)
-        curvature = outcome.curvature
-        whole = curvature is not None and curvature.problem is smooth
-        if curvature and whole:  # A working set's plan suits only its columns.
-            self.plan = curvature.plan
+        self.plan = _own_plan(outcome, smooth) or self.plan
 
-        dual = outcome.point.value + 0.5 * self.smoothing * outcome.point.squared_slope
-        gap = min(point.value - dual + outcome.gap, point.value)
+        # The slopes that prove the smooth gap lie within its root of the present ones.
+        lift = math.sqrt(0.5 * self.smoothing * outcome.point.squared_slope)
+        lift = max(lift - math.sqrt(outcome.gap) * self.tight, 0.0) ** 2
+        gap = min(point.value - outcome.point.value - lift + outcome.gap, point.value)
         rounding = problem.score_rounding(self.start)
+        if rounding > _HARMLESS_ROUNDING and self.smoothing > 100 * rounding:
+            rounding = 0.0  # It may be only a far-out row's, and is no excuse yet.
         fits_exactly = point.value <= 16 * rounding
         allowed = math.inf if fits_exactly else target * point.value + rounding
         reason = "tol" if fits_exactly else outcome.reason
         self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
-        proven = curvature and whole and gap + curvature.proven_gap(outcome.point) <= allowed
-        self.finished = reason != "tol" or bool(gap <= allowed and (self.tight or proven))
-        if gap <= allowed:
+        self.finished = reason != "tol" or fits_exactly or (gap <= allowed and self.tight)
+        if gap <= allowed or (not self.tight and gap - outcome.gap <= allowed):
             self.tight = True
         else:
             # The gap shrinks with the square of the smoothing while many rows sit on the kinks.
-            self.smoothing *= min(max(0.7 * math.sqrt(target * point.value / gap), 0.1), 0.5)
+            # Whole halvings let routes that differ in their rounding end at the same smoothing.
+            halvings = math.ceil(0.5 * math.log2(1.5 * gap / max(target * point.value, 1e-300)))
+            self.smoothing /= 2 ** min(max(halvings, 1), 3)

@@ -1,0 +1,226 @@
+"""Dual coordinate ascent, for a piecewise linear loss with a penalty and many columns.
+
+Each row in turn gets the slope that is best for the dual problem (Hsieh et al., 2008). That is
+quick where rows are short beside the ridge or nearly orthogonal, as in text. Where the ridge is
+missing or too faint, as it is for the intercept and any dense columns, a proximal term stands in,
+whose centre follows the parameters (Rockafellar, 1976).
+"""
+
+import math
+
+import numpy as np
+
+from gdfast.arrays import Array, inner
+from gdfast.backends.host import HostRows
+from gdfast.backends.matrix import HostMatrix, pad_columns
+from gdfast.kernels.dense import ColumnMajor
+from gdfast.kernels.dual import FALLING, POSITION, RISING, SLOPE, Dual, dual_sweep
+from gdfast.solvers.automatic import design, smoothing
+from gdfast.solvers.automatic.interior_point import Terms
+from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.monitor import Monitor, StopReason
+
+_LEAST_COLUMNS, _LEAST_DENSE_COLUMNS = 500, 200  # Fewer are quickly factored.
+#: A row's squared length over the summed ridge: the most at which steps get anywhere, and what a
+#: proximal term brings it down to under L1.
+_LONGEST_ROWS, _PROXIMAL_ROWS = 1e5, 3.0
+_BLOCK_SHARE = 0.1  # Of a row's squared length, for the dense columns.
+_ROUND_PASSES = 3
+_MOST_SHRINKAGE = 10  # Sweeps over the unsettled rows that may stand for one pass.
+_PATIENCE = 30  # Rounds in which the gap must halve.
+_NEAR = 1e-4  # A relative gap from which any other method would be slower still.
+_BALANCED = 1e-12
+
+
+def suits(problem: Problem) -> bool:
+    rows, (l1, l2, _) = problem.rows, problem.penalty
+    if not (problem.has_kinks and problem.has_huber_terms and isinstance(rows, HostRows)):
+        return False
+    if rows.n_columns < (
+        _LEAST_COLUMNS if rows.sparse_entries else max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
+    ):
+        return False
+    if l1:  # The proximal term converges too slowly for a linear program's last digits.
+        exact = problem.is_linear_regression
+        return rows.sparse_entries is not None and _row_length(problem) > 0 and not exact
+    return 0 < _row_length(problem) < _LONGEST_ROWS * l2 * rows.weights.n_rows
+
+
+def descend(problem: Problem, gap: float, most_passes: float, monitor: Monitor) -> Outcome:
+    """To a relative `gap`, or "stalled" once it is slow. An epoch is a round of a few passes."""
+    assert isinstance(problem.rows, HostRows)
+    point = problem.evaluate(problem.constant_model())
+    if not math.isfinite(point.value):
+        problem.refuse_overflow()
+    shared = _Columns(problem, problem.rows)
+    ascents = [_Ascent(problem, shared, c, phi[-1]) for c, phi in enumerate(point.phi)]
+    estimates: list[float] = []
+    reason: StopReason | None = None
+    while reason is None:
+        passes = _ROUND_PASSES + len(estimates) // 10
+        before, phi = point.phi, np.array([ascent.advance(gap, passes) for ascent in ascents])
+        problem.rows.n_passes += passes + 1
+        point = point._replace(phi=phi, value=sum(ascent.value for ascent in ascents))
+        reason = monitor.record(point.value, *map(problem.uncentered, (before, phi)))
+        estimates.append(min([sum(ascent.estimate for ascent in ascents), *estimates[-1:]]))
+        slow = len(estimates) > _PATIENCE and estimates[-1] > estimates[-_PATIENCE] / 2
+        slow = slow and not all(each.proved or each.is_near(gap) for each in ascents)
+        if all(ascent.proved for ascent in ascents):
+            reason = "tol"
+        elif slow or problem.rows.n_passes > most_passes:
+            reason = reason or "stalled"
+    return Outcome(problem.evaluate(point.phi), reason, sum(a.estimate for a in ascents), None)
+
+
+def _row_length(problem: Problem) -> float:
+    """A typical row's squared length, without the dense columns."""
+    return float(np.sum(np.delete(problem.magnitude, problem.dense_columns) ** 2))
+
+
+class _Columns:
+    """X without its dense columns, and those with the intercept as a rescaled `block`.
+
+    All have the same `ridge`, on the summed loss. Some share of it is the proximal term's.
+    """
+
+    def __init__(self, problem: Problem, rows: HostRows) -> None:
+        X, dense, m = rows.matrix.X, problem.dense_columns, rows.matrix.n_rows
+        if len(dense):
+            X = X.copy()
+            X.data[np.isin(X.indices, dense)] = 0
+        elif isinstance(rows.matrix.layout, ColumnMajor):
+            X = np.ascontiguousarray(X)
+        matrix = rows.matrix if X is rows.matrix.X else HostMatrix(X, rows.matrix.n_threads)
+        self.rest, length = HostRows(matrix, rows.y, None), _row_length(problem)
+        l1, l2 = problem.penalty.l1 * rows.weights.total, problem.penalty.l2 * rows.weights.total
+        self.ridge = max(l2, length * rows.weights.total / (m * _PROXIMAL_ROWS)) if l1 else l2
+        self.proximal, self.threshold = 1 - l2 / self.ridge, l1 / self.ridge
+
+        self.dense = design.centered(rows.matrix.X, dense, problem.center, problem.fit_intercept)
+        self.dense = self.dense if isinstance(self.dense, np.ndarray) else self.dense.toarray()
+        penalized = np.append(np.ones(len(dense)), 0.0)
+        if l1:  # Its thresholds need each column to stay apart.
+            squares = np.einsum("ij,ij->j", self.dense, self.dense)
+            basis = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1.0)))
+            ridges = l2 * penalized * basis.diagonal() ** 2
+        else:
+            basis, ridges = design.whitening(self.dense, l2 * penalized)
+        proximal = self.ridge * len(ridges) / (_BLOCK_SHARE * length * m)
+        #: Maps the block's parameters to the centred ones.
+        self.basis = basis * np.sqrt(self.ridge / (ridges + proximal))
+        self.block = np.ascontiguousarray(self.dense @ self.basis)
+        self.block_proximal = proximal / (ridges + proximal)
+        self.block_thresholds = self.threshold * (penalized @ np.abs(self.basis))
+
+
+class _Ascent:
+    """For one target, whose scores are measured from `origin`."""
+
+    def __init__(self, problem: Problem, columns: _Columns, target: int, origin: float) -> None:
+        rows = problem.rows
+        assert isinstance(rows, HostRows)
+        self._problem = problem.but(probe=problem.probe.select_target(target))
+        self._columns, self._origin, weights = columns, origin, rows.row_weights
+        listed = problem.loss.huber_terms(rows.y[:, target].astype(np.float64)) or []
+        terms = np.zeros((len(weights), len(listed), SLOPE + 1))
+        for t, term in enumerate(listed):
+            terms[:, t, POSITION] = term.position - origin
+            terms[:, t, FALLING] = weights * term.falling
+            terms[:, t, RISING] = weights * term.rising
+        self._phi = np.zeros(rows.n_columns + 1)
+        w, self._beta = pad_columns(self._phi), np.zeros(columns.block.shape[1])
+        self._dual = Dual(
+            columns.rest.matrix.layout, columns.block, terms, columns.ridge,
+            w.copy() if columns.threshold else w, w, columns.threshold,
+            self._beta.copy(), columns.block_thresholds,
+        )  # fmt: skip
+        self._center, self._rng = w.copy(), np.random.default_rng(0)
+        self._unsettled = np.flatnonzero(weights)
+        self.value = self.estimate = self._scale = math.inf
+        self.proved = False
+
+    def advance(self, gap: float, passes: int) -> Array:
+        """One round, unless the gap is proved already. Returns the centred parameters."""
+        if self.proved:
+            return self._phi
+        problem, columns, dual = self._problem, self._columns, self._dual
+        shrinkage = min(len(dual.terms) / max(len(self._unsettled), 1), _MOST_SHRINKAGE)
+        for _ in range(int(passes * shrinkage)):
+            dual_sweep(dual, self._rng.permutation(self._unsettled))
+            self._recenter()
+
+        w = (self._center if columns.proximal else dual.w)[: len(self._phi)]
+        scores = columns.rest.matrix.scores(w[None]) + (columns.block @ self._beta)[:, None]
+        position, falling, rising, slopes = np.moveaxis(dual.terms, -1, 0)
+        residuals = scores - position
+        settled = np.where(residuals > 0, slopes == rising, slopes == falling)
+        self._unsettled = np.flatnonzero(~settled.all(axis=1))
+
+        self._phi, block = w.copy(), columns.basis @ self._beta
+        self._phi[-1] = self._origin + block[-1] + inner(w[:-1], problem.center)
+        self._phi[problem.dense_columns] = block[:-1]
+        values = Terms(None, position, falling, rising, np.zeros(1)).values(residuals)
+        total = problem.rows.weights.total
+        self.value = values.sum() / total + problem.penalty.value(self._phi[None])
+        self.estimate = float(np.sum(values - slopes * residuals)) / total
+        self._scale = min(self.value, smoothing.robust_objective(problem, self._phi[None]))
+        if self.estimate <= gap * self._scale:
+            proved = self._gap(values, residuals)
+            self.proved = proved <= gap * self._scale
+            self.estimate = proved if columns.proximal and proved < math.inf else self.estimate
+        return self._phi
+
+    def is_near(self, gap: float) -> bool:
+        """An estimate that is low enough, but can't be proved, is not."""
+        return gap / 4 < self.estimate / self._scale < _NEAR
+
+    def _recenter(self) -> None:
+        """Move the proximal term's centre to the present parameters."""
+        columns, dual = self._columns, self._dual
+        before, self._beta = self._beta, _shrunk(dual.block_free, dual.block_thresholds)
+        dual.block_free[:] += columns.block_proximal * (self._beta - before)
+        if columns.proximal:
+            dual.free[:] += columns.proximal * (dual.w - self._center)
+            self._center[:], dual.w[:] = dual.w, _shrunk(dual.free, dual.threshold)
+
+    def _gap(self, values: Array, residuals: Array) -> float:
+        """The duality gap of the mean objective."""
+        problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
+        slopes, (l1, l2, _), w = self._balanced_slopes(), problem.penalty, self._phi[:-1]
+        summed = slopes.sum(axis=1) / total
+        dense = summed @ columns.dense
+        if abs(dense[-1]) > _BALANCED * np.abs(summed).sum():
+            return math.inf
+        gradient = columns.rest.transposed_product(summed[None])[0, :-1]
+        gradient[problem.dense_columns] = dense[:-1]
+
+        def gap_at(share: float) -> float:
+            """With the slopes scaled down, which L1 alone needs if any column pulls too hard."""
+            excess = np.maximum(share * np.abs(gradient) - l1, 0.0)
+            conjugate = inner(excess, excess) / (2 * l2) if share == 1 and l2 else 0.0
+            own = problem.penalty.value(self._phi[None]) + share * inner(gradient, w) + conjugate
+            return float(np.sum(values - share * slopes * residuals)) / total + own
+
+        within = l1 / max(float(np.abs(gradient).max()), l1, 1e-300)
+        return min(gap_at(within), gap_at(1.0) if l2 else math.inf)
+
+    def _balanced_slopes(self) -> Array:
+        """With those that are free to move doing the work of the block's proximal term."""
+        columns, dual = self._columns, self._dual
+        _, falling, rising, slopes = np.moveaxis(dual.terms, -1, 0)
+        block, room = columns.block, np.minimum(rising - slopes, slopes - falling)
+        gradient = (
+            slopes.sum(axis=1) @ block / dual.ridge + (1 - columns.block_proximal) * self._beta
+        )
+        gradient = np.where(
+            self._beta == 0,
+            _shrunk(gradient, dual.block_thresholds),
+            gradient + dual.block_thresholds * np.sign(self._beta),
+        )
+        move = np.linalg.lstsq(design.gram(block, room.sum(axis=1)), -dual.ridge * gradient)[0]
+        return slopes + room * np.clip(block @ move, -1.0, 1.0)[:, None]
+
+
+def _shrunk(values: Array, thresholds: Array | float) -> Array:
+    return values - np.clip(values, -thresholds, thresholds)

@@ -1,0 +1,252 @@
+"""A sum of Huber functions plus a ridge, minimised by a primal-dual interior point method.
+
+This is the Frisch-Newton method of Portnoy and Koenker (1997), with Mehrotra's predictor and
+corrector. Each term's dual variable is a slope that stays strictly between the term's two limits.
+The residual, less what the term's parabola explains, is split into its parts above and below zero.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gdfast.arrays import EPSILON, Array, inner
+from gdfast.backends import blas
+from gdfast.solvers.automatic import design
+from gdfast.solvers.automatic.elimination import levels_of
+
+_TO_BOUNDARY = 0.9995  # The share of the longest feasible step that is taken.
+_SHORT_STEP, _MOST_SHORT_STEPS = 0.1, 4
+_PATIENCE = 10  # Steps without a smaller barrier, after which only rounding is left.
+_SMALL_PIVOT = 1e-3
+_REFINEMENTS = 3
+_RESERVE = 1e-8  # A relative gap that is good enough, should no better one be proved.
+_WIDEST = 1e6
+
+
+class Terms(NamedTuple):
+    """Term i is the largest u r - softness u^2 / 2 over slopes u from `falling` to `rising`.
+
+    Its residual r is x·θ - position. Without softness it is a V.
+    """
+
+    X: Any
+    position: Array
+    falling: Array
+    rising: Array
+    softness: Array
+
+    @property
+    def shares(self) -> Array:
+        """Of the barrier, for each [side, term]. They put the start of the path at slopes of zero."""
+        limits = np.array([self.rising, -self.falling])
+        return np.where(limits.all(axis=0), 2 * limits / limits.sum(axis=0), 1.0)
+
+    def values(self, residuals: Array) -> Array:
+        slopes = np.fmax(np.fmin(residuals / self.softness, self.rising), self.falling)
+        return slopes * (residuals - 0.5 * self.softness * slopes)
+
+
+class Goal(NamedTuple):
+    #: What a term may add to the gap, relative to a typical term's value.
+    resolution: float
+    #: What may be left of the gradient, relative to the terms that it sums.
+    balance: float
+    max_steps: int
+
+
+class Result(NamedTuple):
+    theta: Array
+    #: How far above the optimum the objective is proved to be at most.
+    gap: float
+    #: A typical term's distance from its position.
+    spread: float
+    slopes: Array
+
+
+class _Iterate(NamedTuple):
+    """Parts and slacks are [side, term]: first for above zero and the rising limit."""
+
+    theta: Array
+    parts: Array  # Of the residuals.
+    slacks: Array  # From the slopes to each limit.
+    slopes: Array
+
+    def moved(self, step: "_Iterate", primal: float, dual: float) -> "_Iterate":
+        return _Iterate(
+            self.theta + primal * step.theta,
+            self.parts + primal * step.parts,
+            self.slacks + dual * step.slacks,
+            self.slopes + dual * step.slopes,
+        )
+
+    @property
+    def barrier(self) -> float:
+        return inner(self.parts, self.slacks) / self.parts.size
+
+
+def minimize(
+    terms: Terms,
+    ridge: Array,
+    offsets: Array,
+    start: Array,
+    n_typical: int,
+    goal: Goal,
+) -> Result:
+    """The first `n_typical` terms set the scale. For `offsets` see `design.evidence`."""
+    X, typical = terms.X, slice(n_typical or None)
+    with blas.threads_for(X.shape[1] - len(levels_of(X))):
+        if not (isinstance(X, np.ndarray) and _is_ill_conditioned(X, ridge)):
+            return _follow_path(terms, ridge, offsets, start, typical, goal)
+        # The weights add a condition number of their own, and the two would multiply.
+        basis, own = design.whitening(X, ridge)
+        terms = terms._replace(X=X @ basis)
+        start = (X @ start) @ terms.X + (ridge * start) @ basis
+        found = _follow_path(terms, own, 0 * own, start, typical, goal)
+        return found._replace(theta=basis @ found.theta)
+
+
+def _is_ill_conditioned(X: Array, ridge: Array) -> bool:
+    gram = X.T @ X + np.diag(ridge)
+    (live,) = np.nonzero(gram.diagonal())
+    sizes = np.sqrt(gram.diagonal()[live])
+    upper, failed = lapack.dpotrf(gram[np.ix_(live, live)] / sizes / sizes[:, None])
+    return bool(failed or upper.diagonal().min(initial=1.0) < _SMALL_PIVOT)
+
+
+def _follow_path(
+    terms: Terms,
+    ridge: Array,
+    offsets: Array,
+    start: Array,
+    typical: slice,
+    goal: Goal,
+) -> Result:
+    resolution, balance, max_steps = goal
+    width = _median((terms.rising - terms.falling)[typical])
+    now, widening, short_steps = _centered_start(terms, start, typical, 1.0), 1.0, 0
+    least = (
+        EPSILON * width * _median(np.abs(terms.position[typical])) / 100 + EPSILON**2 * now.barrier
+    )
+    best, lowest, since = Result(start, math.inf, 0.0, 0 * terms.position), math.inf, 0
+    for steps_left in reversed(range(max_steps + 1)):
+        system = _System(terms, ridge, offsets, now)
+        spread = _median(np.abs(system.residuals[typical]))
+        value = terms.values(system.residuals).sum() + 0.5 * inner(ridge * now.theta, now.theta)
+        if value == 0:
+            return Result(now.theta, 0.0, spread, 0 * system.slopes)
+        wanted = resolution * min(width * spread, value / len(terms.position)) + least
+        near = now.barrier * math.sqrt(resolution) <= wanted
+        # The proof can fail in the last steps, so earlier ones are kept in reserve.
+        if near or now.barrier * len(terms.position) <= _RESERVE * value or not steps_left:
+            found = Result(now.theta, min(system.gap(balance), value), spread, system.slopes)
+            best = found if found.gap <= best.gap else best
+            if (
+                now.barrier <= wanted
+                and found.gap <= _RESERVE * value + len(terms.position) * least
+            ):
+                break
+        if near:
+            falling = wanted < now.barrier < lowest / 2
+            lowest, since = (now.barrier, 0) if falling else (lowest, since + 1)
+        now, length = system.step(wanted / 4)
+        short_steps = short_steps + 1 if length < _SHORT_STEP and not near else 0
+        if short_steps > _MOST_SHORT_STEPS and widening < _WIDEST:
+            # The optimum lies further off than the barrier allowed for.
+            widening, short_steps = 100 * widening, 0
+            now = _centered_start(terms, now.theta, typical, widening)
+        if since > _PATIENCE or not math.isfinite(now.barrier):
+            break
+    return best
+
+
+def _median(values: Array) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
+
+
+def _centered_start(terms: Terms, theta: Array, typical: slice, widening: float) -> _Iterate:
+    """Each term on its own central path, at a barrier that spans the mean residual."""
+    residuals, width = terms.X @ theta - terms.position, terms.rising - terms.falling
+    barrier = float(np.mean((width * (np.abs(residuals) + terms.softness * width))[typical])) or 1.0
+    barrier *= widening
+    # The parts differ by the residual, and the slacks that they give add up to the width.
+    scaled = barrier * terms.shares / width
+    linear = np.array([residuals, -residuals]) + scaled.sum(axis=0)
+    product = np.array([-residuals, residuals]) * scaled
+    root = np.sqrt(linear**2 + 4 * product)
+    parts = np.where(linear > 0, 0.5 * (linear + root), 2 * product / (root - linear))
+    slacks = barrier * terms.shares / parts
+    return _Iterate(theta, parts, slacks, terms.rising - slacks[0])
+
+
+class _System:
+    """Newton's equations at one iterate, reduced to weighted least squares."""
+
+    def __init__(self, terms: Terms, ridge: Array, offsets: Array, now: _Iterate) -> None:
+        self._terms, self._ridge, self._now = terms, ridge, now
+        self.residuals = terms.X @ now.theta - terms.position
+        above, below = now.slacks
+        # Of a slope and its two slacks, the smallest is the most accurate.
+        by_slack = np.where(above < below, terms.rising - above, terms.falling + below)
+        self.slopes = np.where(np.abs(now.slopes) < np.minimum(above, below), now.slopes, by_slack)
+        self._beyond = self.residuals - terms.softness * self.slopes
+        self._gradient = self.slopes @ terms.X + ridge * now.theta
+        self._weights = 1.0 / (terms.softness + (now.parts / now.slacks).sum(axis=0))
+        self._inverse = design.factor(terms.X, self._weights, ridge, offsets)
+
+    def step(self, least_barrier: float) -> tuple[_Iterate, float]:
+        """The next iterate, and the share of the Newton step that leads there."""
+        now = self._now
+        products, barrier = now.parts * now.slacks, now.barrier
+        predictor = self._solve(-products)
+        reached = now.moved(predictor, *self._lengths(predictor, 1.0)).barrier
+        wanted = max(barrier * min(reached / barrier, 1.0) ** 3, least_barrier)
+        shares = self._terms.shares
+        step = self._solve(wanted * shares - products - predictor.parts * predictor.slacks)
+        if min(lengths := self._lengths(step, _TO_BOUNDARY)) < _SHORT_STEP:
+            # Far from the central path the corrector misleads, and centring does better.
+            centering = self._solve(max(wanted, 0.5 * barrier) * shares - products)
+            if min(others := self._lengths(centering, 0.9)) > min(lengths):
+                step, lengths = centering, others
+        return now.moved(step, *lengths), min(lengths)
+
+    def gap(self, balance: float) -> float:
+        """The duality gap, once the slopes are corrected to cancel the gradient, if they can be."""
+        terms, (above, below) = self._terms, self._now.slacks
+        move, changes, left = 0 * self._gradient, 0 * self.slopes, self._gradient
+        sizes = np.abs(self.slopes)
+        rounding = balance * (sizes @ abs(terms.X) + self._ridge * np.abs(self._now.theta))
+        for _ in range(_REFINEMENTS):
+            more = -self._inverse.solve(left[None])[0]
+            move, changes = move + more, changes + self._weights * (terms.X @ more)
+            changes = np.clip(changes, -below, above)
+            left = self._gradient + changes @ terms.X + self._ridge * move
+            if (balanced := np.abs(left) <= rounding).all():
+                break
+        # A ridge can make up for what is left of a column's gradient.
+        move = move - np.divide(left, self._ridge, 0 * left, where=~balanced)
+        if not np.isfinite(move).all():
+            return math.inf
+        shifted = terms._replace(falling=-(below + changes), rising=above - changes)
+        gaps = shifted.values(self._beyond - terms.softness * changes)
+        return float(gaps.sum()) + 0.5 * inner(self._ridge * move, move)
+
+    def _solve(self, products: Array) -> _Iterate:
+        """The step that changes each part times its slack by `products`, to first order."""
+        X, now = self._terms.X, self._now
+        ends = now.parts + products / now.slacks
+        target = ends[0] - ends[1] - self._beyond
+        theta = self._inverse.solve(((self._weights * target) @ X - self._gradient)[None])[0]
+        changes = self._weights * (X @ theta - target)
+        slacks = np.array([-changes, changes])
+        return _Iterate(theta, (products - now.parts * slacks) / now.slacks, slacks, changes)
+
+    def _lengths(self, step: _Iterate, share: float) -> tuple[float, float]:
+        """For the primal and the dual variables. Any quadratic term ties the two together."""
+        now = self._now
+        primal = share / max(-float((step.parts / now.parts).min()), share)
+        dual = share / max(-float((step.slacks / now.slacks).min()), share)
+        if self._ridge.any() or self._terms.softness.any():
+            return min(primal, dual), min(primal, dual)
+        return primal, dual

@@ -1,0 +1,273 @@
+"""Piecewise linear or quadratic losses, solved exactly as the programs that they are.
+
+A piecewise linear loss's optimum passes through only about as many rows as there are parameters.
+So on tall data, smoothing first finds the rows near the fit. The others, which just pull one way,
+are merged, and a pass confirms that none has changed sides (Portnoy and Koenker, 1997).
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import scipy
+
+from gdfast.arrays import Array
+from gdfast.backends.host import HostRows
+from gdfast.backends.matrix import stack_rows
+from gdfast.losses import BaseLoss, BinaryLoss, HuberTerm
+from gdfast.solvers.automatic import design, interior_point, smoothing
+from gdfast.solvers.automatic.interior_point import Goal, Terms
+from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic.plans import Planner
+from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.monitor import Monitor, StopReason
+
+T = TypeVar("T")
+
+#: A regression's slopes are tilted by up to this share, which costs no more of the objective. Among
+#: equally good fits that singles out one which does not depend on how far out any outlier lies.
+_TILT = 1e-7
+_RESOLUTION = 2e-5 * _TILT
+#: For a regression, and for classes: there a far-out row can lose its slope, and then the others'
+#: gradient is all that is left of a far larger sum.
+_BALANCE = 1e-9, 1e-13
+_NEAR_ROWS, _NEAR_ROWS_PER_COLUMN = 300, 4
+_FEW_COLUMNS = 50
+_HELD, _HELD_SCALE = 0.99999, 10.0
+_MOST_STEPS, _USUAL_STEPS = 200, 25
+_STEP_CYCLES, _TERM_CYCLES = 1e6, 300  # Of a step, beyond its factor.
+_ZERO = 1e-9  # A penalised coefficient's effect on the scores, relative to a typical residual.
+
+
+def cost(problem: Problem) -> float:
+    """Of solving the program on all rows, in the planner's units. Infinite if it can't be."""
+    if not problem.has_huber_terms:
+        return math.inf
+    step = Planner(problem).unformed_cost(None, None)
+    return _USUAL_STEPS * (step + _STEP_CYCLES + _TERM_CYCLES * problem.rows.weights.n_rows)
+
+
+def suits(problem: Problem) -> bool:
+    """Whether this is the first choice, rather than what is left when Newton steps are slow."""
+    if not problem.is_linear_regression:
+        return False
+    rows = problem.rows
+    n_rows = min(rows.weights.n_rows, _near_rows(rows.n_columns), rows.largest_sample())
+    return problem.penalty.l1 > 0 or Planner(problem).unformed_cost(n_rows, None) < math.inf
+
+
+def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor) -> Outcome:
+    """To a relative `gap`. Each level of smoothing and each program solved counts as one epoch."""
+    point = problem.evaluate(problem.constant_model() if start is None else start)
+    if not math.isfinite(point.value):
+        problem.refuse_overflow()
+    n_near = m = problem.rows.weights.n_rows
+    n = problem.rows.n_columns
+    large = m > 3 * _near_rows(n) or (problem.penalty.l1 > 0 and n >= _FEW_COLUMNS)
+    if large and problem.is_linear_regression:
+        outcome, n_near = smoothing.approach(problem, start, _near_rows, monitor)
+        if outcome.reason != "tol":
+            return outcome
+        point = outcome.point
+        if Planner(problem).unformed_cost(1, point.phi != 0) == math.inf:
+            return smoothing.descend(problem, point.phi, gap, monitor)
+
+    programs = [_Program(problem, c, phi, point.value, n_near) for c, phi in enumerate(point.phi)]
+    reason: StopReason | None = None
+    while reason is None:
+        for program in programs:
+            if not program.finished:
+                program.advance(gap, min(monitor.max_iter, _MOST_STEPS))
+        before, point = point, problem.evaluate(np.array([each.phi for each in programs]))
+        reason = monitor.record(point.value, *map(problem.uncentered, (before.phi, point.phi)))
+        if all(program.finished for program in programs):
+            failure: StopReason = "stalled" if monitor.max_iter > _MOST_STEPS else "max_iter"
+            reason = "tol" if all(program.proved for program in programs) else failure
+    return Outcome(point, reason, sum(program.gap for program in programs), None)
+
+
+def _near_rows(n_columns: int) -> int:
+    return _NEAR_ROWS + _NEAR_ROWS_PER_COLUMN * n_columns
+
+
+class _Program:
+    """One target's program, over the terms near their kinks. `value` is above its optimum."""
+
+    def __init__(
+        self, problem: Problem, target: int, phi: Array, value: float, n_near: int
+    ) -> None:
+        self._problem = problem.but(probe=problem.probe.select_target(target))
+        self._target, self._value, self._start = target, value, phi
+        self.phi, self.gap = phi, math.inf
+        self.finished = self.proved = False
+        # Under L1 most columns stay at zero, and are let in only when their gradient demands it.
+        self._columns = np.arange(len(phi) - 1)
+        if problem.penalty.l1 and len(phi) > _FEW_COLUMNS:
+            planner, count = Planner(problem), min(problem.rows.weights.n_rows, n_near)
+            whole, part = (planner.unformed_cost(count, kept) for kept in (None, phi[None] != 0))
+            self._columns = np.flatnonzero(phi[:-1]) if whole > 3 * part else self._columns
+        self._n_near = max(_near_rows(len(self._columns)), 3 * n_near // 2)
+        self._thetas = [problem.uncentered(phi[None])[0]]
+        self._radius = self._radius_for(self._n_near)
+
+    def advance(self, gap: float, max_steps: int) -> None:
+        problem = self._problem
+        near, merged = self._terms()
+        terms = _stacked([near, merged])
+        while len(wanting := self._solve(terms, len(near.position), max_steps)):
+            self._columns = np.union1d(self._columns, wanting)
+
+        allowed = gap * smoothing.robust_objective(problem, self.phi[None])
+        allowed += 16 * problem.score_rounding(self.phi[None])
+        self.finished = self._radius == math.inf
+        if not self.finished:
+            theta = problem.uncentered(self.phi[None])[0]
+            self._thetas.append(theta)
+            move = theta - self._thetas[0]
+            n_crossed = sum(self._over_rows(_count_crossed))
+            held = (np.abs(merged.X @ move[:-1] + move[-1]) < 2 * self._radius).all()
+            self.finished = held and n_crossed == 0 and self.gap <= allowed
+            if not (self.finished or (held and 0 < n_crossed <= len(near.position))):
+                self._n_near = 3 * max(self._n_near, len(near.position))
+                self._radius, self._thetas = self._radius_for(self._n_near), self._thetas[:1]
+        self.proved = self.finished and self.gap <= allowed
+
+    def _solve(self, terms: Terms, n_near: int, max_steps: int) -> Array:
+        """Over the chosen columns. Returns those of the others that most want to be chosen."""
+        problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
+        X = design.centered(terms.X, columns, problem.center, problem.fit_intercept)
+        if not isinstance(X, np.ndarray) and X.shape[0] * X.shape[1] <= 5 * X.nnz + 20_000:
+            X = X.toarray()
+        sizes = np.sqrt((X * X).sum(axis=0)[:-1] / X.shape[0])
+        sizes = np.where(sizes > 0, sizes, 1.0)
+        kept = np.append(columns, len(self.phi) - 1)
+        found = interior_point.minimize(
+            _stacked([terms._replace(X=X), *self._penalty_terms(X, sizes)]),
+            np.append(np.full(len(columns), problem.penalty.l2 * total), 0.0),
+            np.append(problem.center[columns], 0.0),
+            self._start[kept],
+            n_near,
+            Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], max_steps),
+        )
+        self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
+        self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
+        self.phi[kept] = found.theta
+        if problem.penalty.l1:
+            # A coefficient at zero is one that the whole of L1's slope is not needed to hold.
+            held = np.abs(found.slopes[X.shape[0] :]) * sizes < _HELD * problem.penalty.l1 * total
+            extent = np.median(np.abs(terms.position - np.median(terms.position)))
+            negligible = _ZERO * (
+                found.spread + (_HELD_SCALE * extent + 1e-6 * abs(found.theta[-1])) * held
+            )
+            self.phi[columns[np.abs(found.theta[:-1]) * sizes <= negligible]] = 0.0
+        if len(kept) == len(self.phi) or found.gap == math.inf:
+            return columns[:0]
+        slopes = found.slopes[: X.shape[0]] / total
+        gradient = problem.center_gradient(np.append(slopes @ terms.X, slopes.sum())[None])[0]
+        excess = np.abs(gradient) / problem.penalty.l1 - 1
+        excess[kept] = 0.0
+        (wanting,) = np.nonzero(excess > _TILT)
+        return wanting[np.argsort(-excess[wanting])[: max(len(columns), _FEW_COLUMNS)]]
+
+    def _radius_for(self, count: int) -> float:
+        """The distance from a kink within which about this many rows lie."""
+        rows = self._problem.rows
+        if (share := count / rows.weights.n_rows) > 0.7:
+            return math.inf
+        sample = rows.sample(min(math.ceil(100 / share), rows.largest_sample()))
+        scores = sample.matrix.scores(self._thetas[0][None])[:, 0]
+        terms = _huber_terms(sample, self._problem.loss, self._target)
+        return float(np.quantile(np.min([abs(scores - t.position) for t in terms], axis=0), share))
+
+    def _over_rows(self, task: Callable[..., T]) -> list[T]:
+        tilt = _TILT if self._problem.is_linear_regression else 0.0
+        band = _Band(self._problem.loss, self._target, np.array(self._thetas), self._radius, tilt)
+        return self._problem.rows.map(functools.partial(task, band=band))
+
+    def _terms(self) -> tuple[Terms, Terms]:
+        """Those near their kinks, and one for each kink and side whose far rows pull at all."""
+        problem = self._problem
+        parts, sums = zip(*self._over_rows(_split), strict=True)
+        near, pulls = _stacked(parts), np.sum(sums, axis=0)
+        # No term alone exceeds the objective, which limits even a parabola's slope.
+        most = 2 * np.sqrt(2 * self._value * problem.rows.weights.total / near.softness)
+        near = near._replace(
+            falling=np.fmax(near.falling, -most), rising=np.fmin(near.rising, most)
+        )
+        # The merged rows' own kink keeps the program bounded. It is not reached if they are far.
+        pulls = pulls[pulls[:, -1] != 0]
+        means, slopes = pulls / pulls[:, -1:], pulls[:, -1]
+        position = means @ self._thetas[0] - np.sign(slopes) * 3 * self._radius
+        return near, Terms(
+            means[:, :-1], position, -np.abs(slopes), np.abs(slopes), np.zeros(len(slopes))
+        )
+
+    def _penalty_terms(self, X: Any, sizes: Array) -> list[Terms]:
+        """L1 is a V for each coefficient."""
+        problem, n = self._problem, len(sizes)
+        if not (problem.penalty.l1 and n):
+            return []
+        rows = scipy.sparse.diags_array(sizes, shape=(n, n + 1), format="csr")
+        slopes = problem.penalty.l1 * problem.rows.weights.total / sizes
+        rows = rows.toarray() if isinstance(X, np.ndarray) else rows
+        return [Terms(rows, np.zeros(n), -slopes, slopes, np.zeros(n))]
+
+
+def _stacked(parts: Sequence[Terms]) -> Terms:
+    matrices, *vectors = zip(*parts, strict=True)
+    return Terms(stack_rows(matrices), *map(np.concatenate, vectors))
+
+
+class _Band(NamedTuple):
+    """The terms within `radius` of their kink at the first theta, or past it at a later one."""
+
+    loss: BaseLoss
+    target: int
+    thetas: Array
+    radius: float
+    tilt: float
+
+    def excludes(self, residuals: Array) -> Array:
+        far = np.abs(residuals[0]) > self.radius
+        for later in residuals[1:]:
+            far &= later * residuals[0] >= 0
+        return far
+
+
+def _huber_terms(rows: HostRows, loss: BaseLoss, target: int) -> list[HuberTerm]:
+    return loss.huber_terms(rows.y[:, target].astype(np.float64, copy=False)) or []
+
+
+def _split(rows: HostRows, band: _Band) -> tuple[Terms, Array]:
+    """The band's terms, and for each other term and side the sum of its slope times (x, 1)."""
+    scores, weights = rows.matrix.scores(band.thetas).T, rows.row_weights
+    # The tilt depends on a row's values alone, so no order of rows or chunks changes it.
+    generic = np.random.default_rng(0).uniform(1, 9, band.thetas[:1].shape)
+    tilt = rows.matrix.scores(generic)[:, 0]
+    tilt -= np.rint(tilt)
+    tilt = (np.abs(tilt) + 0.5) * (weights * band.tilt)
+    near, pulls = [], []
+    for term in _huber_terms(rows, band.loss, band.target):
+        rising, falling = (weights + tilt) * term.rising, (weights - tilt) * term.falling
+        residuals = scores - term.position
+        far, above = band.excludes(residuals), residuals[0] > 0
+        (kept,) = np.nonzero(~far & (weights > 0))
+        vectors = term.position[kept], falling[kept], rising[kept], term.softness / weights[kept]
+        near.append(Terms(rows.matrix.take(kept), *vectors))
+        if band.radius < math.inf:
+            pulls += [rising * (far & above), falling * (far & ~above)]
+    sums = rows.transposed_product(np.array(pulls)) if pulls else np.zeros((0, rows.n_columns + 1))
+    return _stacked(near), sums
+
+
+def _count_crossed(rows: HostRows, band: _Band) -> int:
+    """The terms outside the band that its last theta takes past their kinks."""
+    scores, count = rows.matrix.scores(band.thetas).T, 0
+    for term in _huber_terms(rows, band.loss, band.target):
+        residuals = scores - term.position
+        (crossed,) = np.nonzero(residuals[-1] * residuals[0] < 0)
+        weighted = True if rows.sample_weight is None else rows.sample_weight[crossed] > 0
+        count += int(np.count_nonzero(band.excludes(residuals[:-1, crossed]) & weighted))
+    return count

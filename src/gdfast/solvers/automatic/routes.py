@@ -1,0 +1,71 @@
+"""Which method descends, and which takes over if that one is slow."""
+
+import functools
+import math
+
+from gdfast.arrays import Array
+from gdfast.solvers.automatic import dual_ascent, piecewise, small, smoothing, working_set
+from gdfast.solvers.automatic.newton import Newton, Outcome
+from gdfast.solvers.automatic.plans import Planner, Shape
+from gdfast.solvers.automatic.problem import Allowance, Problem
+from gdfast.solvers.automatic.witnesses import MARGIN
+from gdfast.solvers.monitor import Monitor
+
+_LEAST_NORM_TOL = 1e-13
+_ATTAINABLE_GAP = 1e-9
+_AMPLE_EPOCHS = 100
+
+
+def relative_gap(problem: Problem, tol: float) -> float:
+    """What `tol` stands for. By default 9e-9; with kinks 5e-7 for a regression, or else 5e-4."""
+    if not problem.has_kinks:
+        return MARGIN * tol
+    return max(0.5 * tol ** (2 / 3 if problem.is_linear_regression else 1 / 3), tol)
+
+
+def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
+    gap = max(relative_gap(problem, tol), _ATTAINABLE_GAP)
+    # Dual ascent has no use for a start, which only a short run can't do without.
+    if dual_ascent.suits(problem) and (start is None or monitor.max_iter >= _AMPLE_EPOCHS):
+        most_passes = piecewise.cost(problem) / Planner(problem).pass_cost
+        outcome = dual_ascent.descend(problem, gap, most_passes, monitor)
+        if outcome.reason != "stalled":
+            return outcome
+    if piecewise.suits(problem):
+        return piecewise.descend(problem, start, gap, monitor)
+    if not problem.loss.piecewise:
+        return _newton(problem, start, tol, monitor)
+
+    # Newton steps find a loss's kinks a few at a time, and an interior point method all at once.
+    allowance = Allowance(functools.cache(lambda: piecewise.cost(problem)))
+    if problem.has_kinks:
+        outcome = smoothing.descend(problem.but(allowance=allowance), start, gap, monitor)
+    else:
+        outcome = _newton(problem.but(allowance=allowance), start, tol, monitor)
+    given_up = outcome.reason in ("stalled", "max_iter") and monitor.n_iter < monitor.max_iter
+    if given_up and allowance.limit() < math.inf:
+        return piecewise.descend(problem, outcome.point.phi, gap, monitor)
+    return outcome
+
+
+def _newton(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
+    cold = problem.minimum_norm and start is None and not small.suits(problem)
+    if cold and Planner(problem).first().shape in (Shape.DIAGONAL, Shape.ROW_SPACE):
+        # No factor will show the null space, so stay out of it for as long as that works.
+        alike = Newton(problem.but(equal_scales=True), _LEAST_NORM_TOL, monitor, rough=True)
+        outcome = alike.run(None)
+        if outcome.reason not in ("tol", "stalled"):
+            return outcome
+        start = outcome.point.phi
+    outcome = working_set.descend(problem, start, tol, monitor)
+    if problem.minimum_norm and outcome.reason == "tol" and _may_be_singular(outcome):
+        outcome = Newton(problem, tol, monitor).run(outcome.point.phi, Planner(problem).exact())
+    return outcome
+
+
+def _may_be_singular(outcome: Outcome) -> bool:
+    """Only all the rows can tell which directions are flat."""
+    if outcome.curvature is None:
+        return False
+    metric = outcome.curvature.factored
+    return bool(outcome.curvature.plan.sample_rows and metric and not metric.conditioning)

@@ -1,0 +1,98 @@
+"""Quantile and epsilon-insensitive fits are the linear program's."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import linear_model, svm
+
+import gdfast
+from gdfast.losses import EpsilonInsensitive, Huber, Quantile
+from tests import reference, tables
+
+
+@pytest.mark.parametrize("outlier", [1e6, -1e12])
+@pytest.mark.parametrize("m", [10, 30_000])
+def test_an_outlier_leaves_an_exact_line_alone(m, outlier):
+    x = np.arange(float(m))
+    y = 2 * x
+    y[3] = outlier
+    result = gdfast.fit(x, y, loss="quantile")
+    assert result.converged
+    assert (result.coef[0], result.intercept) == pytest.approx((2, 0), abs=1e-8)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("quantile", [0.001, 0.5, 0.9, 0.999])
+def test_levels_get_their_own_quantiles_of_whole_minutes(quantile, form):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 3, 60_000)
+    y = np.round(rng.lognormal(3 + 0.1 * levels, 1) - 30)
+    result = gdfast.fit(form(np.eye(3)[levels]), y, loss=Quantile(quantile))
+    expected = [np.quantile(y[levels == k], quantile, method="inverted_cdf") for k in range(3)]
+    assert result.converged
+    assert result.predict(np.eye(3)) == pytest.approx(expected, abs=1e-6)
+
+
+def pinball(quantile, X, y, coef, intercept, alpha, weights):
+    residuals = y - X @ coef - intercept
+    losses = np.maximum(quantile * residuals, (quantile - 1) * residuals)
+    return np.average(losses, weights=weights) + alpha * abs(coef).sum()
+
+
+@pytest.mark.parametrize(("m", "n"), [(300, 6), (3000, 6), (60, 400)])
+@pytest.mark.parametrize("alpha", [1e-4, 0.02])
+@pytest.mark.parametrize("quantile", [0.001, 0.3, 0.999])
+def test_ties_weights_and_l1(quantile, alpha, m, n):
+    rng = np.random.default_rng(0)
+    X, weights = tables.correlated(rng, m, n), rng.poisson(2, m).astype(float)
+    y = np.round(X[:, :3] @ [2, -1, 1] + rng.standard_t(2, m))
+    result = gdfast.fit(
+        X, y, loss=Quantile(quantile), alpha=alpha, l1_ratio=1, sample_weight=weights
+    )
+    rival = linear_model.QuantileRegressor(quantile=quantile, alpha=alpha).fit(
+        X, y, weights / weights.mean()
+    )
+    ours = pinball(quantile, X, y, result.coef, result.intercept, alpha, weights)
+    theirs = pinball(quantile, X, y, rival.coef_, rival.intercept_, alpha, weights)
+    assert result.converged
+    assert ours == pytest.approx(theirs, rel=1e-6)
+    np.testing.assert_array_equal(result.coef == 0, abs(rival.coef_) < 1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("m", [40, 6000])
+@pytest.mark.parametrize("loss", [Quantile(0.5), Quantile(0.75), EpsilonInsensitive(0.2)], ids=str)
+def test_moving_y_further_out_changes_nothing_even_among_equal_optima(loss, m, seed):
+    rng = np.random.default_rng(seed)
+    # Crossed levels of four rows each leave many medians and quartiles undetermined.
+    levels = np.column_stack([np.arange(m) // 4 % 10, np.arange(m) % 4])
+    X = np.hstack([np.eye(10)[levels[:, 0]], np.eye(4)[levels[:, 1]]])
+    y = X @ rng.normal(size=14) + rng.standard_t(3, m)
+    scores = gdfast.fit(X, y, loss=loss).predict(X)
+    residuals = y - scores
+    moved = (abs(residuals) > 0.21) & (rng.random(m) < 0.3)
+    further = y + moved * residuals * 10 ** rng.uniform(-1, 9, m)
+    change = gdfast.fit(X, further, loss=loss).predict(X) - scores
+    assert abs(change).max() <= 1e-3 * np.median(abs(residuals))
+
+
+@pytest.mark.parametrize("m", [200, 30_000])
+def test_huber_ignores_how_far_out_an_outlier_lies(m):
+    rng = np.random.default_rng(0)
+    X = tables.correlated(rng, m, 4)
+    y = X.sum(axis=1) + rng.normal(size=m)
+    near, far = (gdfast.fit(X, y + size * (np.arange(m) < 3), loss=Huber()) for size in (1e2, 1e13))
+    assert far.converged
+    np.testing.assert_allclose(far.coef, near.coef, atol=1e-4)
+
+
+def test_a_ridge_on_more_sparse_columns_than_can_be_factored():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((1500, 20_000), density=1e-3, format="csr", rng=rng)
+    y = X @ rng.normal(size=20_000) + rng.normal(size=1500)
+    options = {"loss": "epsilon_insensitive", "fit_intercept": False}
+    result = gdfast.fit(X, y, alpha=1e-3, **options)
+    rival = svm.LinearSVR(epsilon=0.1, C=1 / 1.5, tol=1e-10, max_iter=10**6, **options).fit(X, y)
+    best = reference.objective(options["loss"], X, y, np.append(rival.coef_, 0)[None], 1e-3)
+    assert result.converged
+    assert result.objective == pytest.approx(best, rel=1e-6)
