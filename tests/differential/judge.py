@@ -9,11 +9,8 @@ import numpy as np
 from tests.differential import newton, recession
 from tests.differential.losses import COUNTS, PINBALL, RESIDUAL
 from tests.differential.objective import Objective
-from tests.reference import KINKED
+from tests.reference import KINKED, promised_gap
 
-#: The relative gaps of docs/solver.md. Every other loss is smooth.
-_PROMISES = {"hinge": 1e-3, "quantile": 1e-6, "epsilon_insensitive": 1e-6}
-_SMOOTH_PROMISE = 1e-8
 _APPROACHES_ZERO = ("log_loss", "multinomial", *COUNTS)
 
 
@@ -23,11 +20,12 @@ class Verdict(enum.StrEnum):
     CRASH = "crash"
     FALSE_WARNING = "false warning"
     NO_OPTIMUM = "missed or incorrect no_finite_optimum"
+    AT_THE_LIMIT = "warned where float64 is too coarse"
     UNSURE = "judge unsure"
 
     @property
     def is_bad(self):
-        return self not in (Verdict.RIGHT, Verdict.UNSURE)
+        return self not in (Verdict.RIGHT, Verdict.AT_THE_LIMIT, Verdict.UNSURE)
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def judge(problem, answer):
         misreported = answer.objective is not None and _misreported(parts, answer.objective)
         gap, scale, rounding = np.sum([(w.gap, w.scale, w.rounding) for w in witnesses], axis=0)
         relative = gap / max(scale, rounding, 1e-300)
-    allowed = _promise(problem) * scale + rounding
+    allowed = promised_gap(problem.loss) * scale + rounding
     attained = [w.attained for w in witnesses]
     proved = all(w.proved for w in witnesses) and gap >= -allowed
     says_unattained = answer.stop_reason == "no_finite_optimum"
@@ -91,6 +89,10 @@ def judge(problem, answer):
             return Ruling(Verdict.NO_OPTIMUM, relative, "the other coefficients are wrong")
     elif False in attained:
         return Ruling(Verdict.NO_OPTIMUM, relative, f"missed: stopped for {answer.stop_reason}")
+    elif (
+        warned == ["ConvergenceWarning"] and rounding > 1e3 * promised_gap(problem.loss) * scale > 0
+    ):
+        return Ruling(Verdict.AT_THE_LIMIT, relative, f"rounding alone is {rounding / scale:.0e}")
     elif warned:
         return Ruling(Verdict.FALSE_WARNING, relative, f"{warned[0]}: {answer.warnings[0]}"[:100])
     elif not answer.converged:
@@ -123,21 +125,23 @@ def witness(objective, theta):
     rest = objective.but(vanished=vanished)
     value = objective.value(theta)
     if rest.gone.all():
-        return Witness(0 * theta, float(value), 0.0, _zero(problem), True, attained)
+        # An answer on the very margin is zero only to within the rounding of its scores.
+        rounding = _zero(problem) + objective.rounding(theta).value
+        return Witness(0 * theta, float(value), 0.0, rounding, True, attained)
 
     # Both starts run: the answer's own may lie where no solver can leave, and its coefficients
     # may be needlessly large, which must not buy it a larger allowance for rounding.
     best, least, runs = theta, rest.ceiling(theta), []
     for start, first_gap in _starts(rest, theta):
         scale = _scale(rest, best)
-        last_gap = (min(_promise(problem), 1e-6) * scale + _zero(problem)) / 30
+        last_gap = (min(promised_gap(problem.loss), 1e-6) * scale + _zero(problem)) / 30
         point, settled = newton.minimize(rest, start, first_gap * max(scale, 1e-6), last_gap)
         reached = rest.ceiling(point)
         if reached < least or not np.isfinite(least):
             best, least = point, reached
         runs.append((reached, settled, rest.rounding(point).gap))
     scale = _scale(rest, best)
-    slack = _promise(problem) * scale / 3 + _zero(problem)
+    slack = promised_gap(problem.loss) * scale / 3 + _zero(problem)
     near = [
         (settled, error) for reached, settled, error in runs if reached <= least + slack + error
     ]
@@ -150,10 +154,6 @@ def witness(objective, theta):
 def _zero(problem):
     """An objective that counts as zero: scores of unit size are right to nine digits."""
     return 1e-9 if problem.loss in KINKED else 1e-18
-
-
-def _promise(problem):
-    return _PROMISES.get(problem.loss, _SMOOTH_PROMISE)
 
 
 def _starts(objective, theta):

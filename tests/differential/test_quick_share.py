@@ -5,8 +5,6 @@ import pytest
 from tests.differential.problems import problem
 from tests.differential.trial import trial
 
-pytestmark = pytest.mark.skip(reason="the solver does not pass all of these yet")
-
 
 @pytest.mark.parametrize("seed", range(200))
 def test_fit_is_right(seed):

@@ -107,7 +107,9 @@ def _refit_with_outliers(problem, answer):
     parts = zip(targets(problem, answer.theta), targets(further, second.theta), strict=True)
     for (objective, before), (moved_objective, after) in parts:
         z = objective.scores(before)
-        residual = np.median(abs(objective.y - z))
+        # A fit through most of its rows has no median residual to speak of.
+        spread = np.median(abs(objective.y - np.median(objective.y)))
+        residual = max(np.median(abs(objective.y - z)), 1e-2 * spread)
         # A far-out row's score is judged by its own size.
         change = (abs(objective.scores(after) - z) - 1e-6 * abs(z - np.median(z))).max()
         # Where many fits are optimal, any of them will do.
