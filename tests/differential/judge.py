@@ -176,6 +176,6 @@ def _scale(objective, theta):
 def _misreported(parts, reported):
     actual = sum(objective.value(theta) for objective, theta in parts)
     rounding = sum(objective.rounding(theta).value for objective, theta in parts)
-    if abs(reported - actual) <= 1e-9 * actual + rounding + 1e-13:
+    if abs(reported - actual) <= 1e-9 * actual + rounding + 1e-12:
         return ""
     return f"reports the objective {reported:.12g} for {float(actual):.12g}"

@@ -22,7 +22,7 @@ def explain(
     shortfall = _shortfall(outcome, max_iter)
     if not recessions and shortfall:
         return shortfall
-    named = np.flatnonzero(np.vstack(recessions or [[0.0]])[:, :-1].any(axis=0))
+    named = np.flatnonzero(np.vstack(recessions or [np.zeros(1)])[:, :-1].any(axis=0))
     if len(named):
         return (
             f"no finite optimum exists for {_listed(named, columns)}: some rows, such as a level "

@@ -41,10 +41,15 @@ def suits(problem: Problem) -> bool:
         _LEAST_COLUMNS if rows.sparse_entries else max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
     ):
         return False
-    if l1:  # The proximal term converges too slowly for a linear program's last digits.
-        exact = problem.is_linear_regression
-        return rows.sparse_entries is not None and _row_length(problem) > 0 and not exact
-    return 0 < _row_length(problem) < _LONGEST_ROWS * l2 * rows.weights.n_rows
+    length, ridge = _row_length(problem), l2 * rows.weights.n_rows
+    if l1 and rows.sparse_entries is None:
+        return False
+    return length > 0 and (_needs_no_ridge(problem) or length < _LONGEST_ROWS * ridge)
+
+
+def _needs_no_ridge(problem: Problem) -> bool:
+    """A proximal term can stand in, but converges too slowly for a linear program's last digits."""
+    return problem.penalty.l1 > 0 and not problem.is_linear_regression
 
 
 def descend(problem: Problem, gap: float, most_passes: float, monitor: Monitor) -> Outcome:
@@ -94,7 +99,10 @@ class _Columns:
         matrix = rows.matrix if X is rows.matrix.X else HostMatrix(X, rows.matrix.n_threads)
         self.rest, length = HostRows(matrix, rows.y, None), _row_length(problem)
         l1, l2 = problem.penalty.l1 * rows.weights.total, problem.penalty.l2 * rows.weights.total
-        self.ridge = max(l2, length * rows.weights.total / (m * _PROXIMAL_ROWS)) if l1 else l2
+        least = (
+            length * rows.weights.total / (m * _PROXIMAL_ROWS) if _needs_no_ridge(problem) else 0.0
+        )
+        self.ridge = max(l2, least)
         self.proximal, self.threshold = 1 - l2 / self.ridge, l1 / self.ridge
 
         self.dense = design.centered(rows.matrix.X, dense, problem.center, problem.fit_intercept)
@@ -168,7 +176,7 @@ class _Ascent:
         if self.estimate <= gap * self._scale:
             proved = self._gap(values, residuals)
             self.proved = proved <= gap * self._scale
-            self.estimate = proved if columns.proximal and proved < math.inf else self.estimate
+            self.estimate = proved if columns.threshold and proved < math.inf else self.estimate
         return self._phi
 
     def is_near(self, gap: float) -> bool:

@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from scipy.linalg import lapack
 
 from gdfast.arrays import EPSILON, Array, inner
@@ -39,7 +40,7 @@ class Terms(NamedTuple):
 
     @property
     def shares(self) -> Array:
-        """Of the barrier, for each [side, term]. They put the start of the path at slopes of zero."""
+        """Of the barrier, for each [side, term]. With them the path starts at zero slopes."""
         limits = np.array([self.rising, -self.falling])
         return np.where(limits.all(axis=0), 2 * limits / limits.sum(axis=0), 1.0)
 
@@ -96,15 +97,26 @@ def minimize(
 ) -> Result:
     """The first `n_typical` terms set the scale. For `offsets` see `design.evidence`."""
     X, typical = terms.X, slice(n_typical or None)
+    dense = np.arange(X.shape[1])
+    if not isinstance(X, np.ndarray):
+        dense = np.flatnonzero(np.bincount(X.indices, minlength=len(dense)) > 0.9 * n_typical)
     with blas.threads_for(X.shape[1] - len(levels_of(X))):
-        if not (isinstance(X, np.ndarray) and _is_ill_conditioned(X, ridge)):
+        block = X if isinstance(X, np.ndarray) else X[:, dense].toarray()
+        if not (len(dense) and _is_ill_conditioned(block, ridge[dense])):
             return _follow_path(terms, ridge, offsets, start, typical, goal)
         # The weights add a condition number of their own, and the two would multiply.
-        basis, own = design.whitening(X, ridge)
-        terms = terms._replace(X=X @ basis)
-        start = (X @ start) @ terms.X + (ridge * start) @ basis
-        found = _follow_path(terms, own, 0 * own, start, typical, goal)
-        return found._replace(theta=basis @ found.theta)
+        (basis, own), rest = (
+            design.whitening(block, ridge[dense]),
+            np.delete(np.arange(len(start)), dense),
+        )
+        white = block @ basis
+        first = (block @ start[dense]) @ white + (ridge * start)[dense] @ basis
+        X = white if block is X else scipy.sparse.hstack([X[:, rest], white], format="csr")
+        ridge, first = np.append(ridge[rest], own), np.append(start[rest], first)
+        found = _follow_path(terms._replace(X=X), ridge, 0 * ridge, first, typical, goal)
+    theta = np.empty_like(start)
+    theta[rest], theta[dense] = found.theta[: len(rest)], basis @ found.theta[len(rest) :]
+    return found._replace(theta=theta)
 
 
 def _is_ill_conditioned(X: Array, ridge: Array) -> bool:

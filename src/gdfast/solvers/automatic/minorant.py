@@ -145,9 +145,8 @@ def _row_by_row(
 def absorbed(problem: Problem, point: Point, steepest: Array) -> float:
     """The gap that these subgradients of the coefficients can hide, given the penalty alone."""
     (l1, l2, _), slopes = problem.penalty, np.abs(steepest[:, :-1])
-    if problem.fit_intercept:
-        slopes -= _LEAST_ROUNDING * math.sqrt(point.squared_slope) * np.abs(problem.center)
-        np.maximum(slopes, 0.0, out=slopes)
+    slopes -= _LEAST_ROUNDING * math.sqrt(point.squared_slope) * problem.offsets
+    np.maximum(slopes, 0.0, out=slopes)
     if not (largest := float(slopes.max(initial=0.0))):
         return 0.0
     gap = inner(slopes, slopes) / (2 * l2) if l2 else math.inf

@@ -295,7 +295,7 @@ class Newton:
         """Look for separated rows where a proof found no curvature. True if they were moved on."""
         if not (verdict.bound and verdict.bound.flat and (verdict.proved or verdict.all_rows)):
             return False
-        known, found = self.separation, separation.within(self.problem, verdict.bound.flat)
+        known, found = self.separation, separation.within(self.problem, self.point, verdict.bound)
         if found is None or (known and known.n_terms >= found.n_terms):
             return False
         moved = self.problem.evaluate(self.point.phi + self.problem.centered(found.theta))

@@ -35,6 +35,7 @@ _RESOLUTION = 2e-5 * _TILT
 _BALANCE = 1e-9, 1e-13
 _NEAR_ROWS, _NEAR_ROWS_PER_COLUMN = 300, 4
 _FEW_COLUMNS = 50
+_SUM_ROUNDING = 1e-12
 _HELD, _HELD_SCALE = 0.99999, 10.0
 _MOST_STEPS, _USUAL_STEPS = 200, 25
 _STEP_CYCLES, _TERM_CYCLES = 1e6, 300  # Of a step, beyond its factor.
@@ -199,6 +200,9 @@ class _Program:
         # The merged rows' own kink keeps the program bounded. It is not reached if they are far.
         pulls = pulls[pulls[:, -1] != 0]
         means, slopes = pulls / pulls[:, -1:], pulls[:, -1]
+        # A constant column must stay one, or its rounding would pass for a column of its own.
+        constant = np.isclose(means[:, :-1], problem.center, rtol=_SUM_ROUNDING, atol=0)
+        np.copyto(means[:, :-1], problem.center, where=constant)
         position = means @ self._thetas[0] - np.sign(slopes) * 3 * self._radius
         return near, Terms(
             means[:, :-1], position, -np.abs(slopes), np.abs(slopes), np.zeros(len(slopes))

@@ -129,6 +129,14 @@ class Problem:
         (dense,) = np.nonzero(np.bincount(X.indices[: X.nnz]) >= _DENSE_SHARE * X.shape[0])
         return dense if len(dense) <= _MOST_DENSE_COLUMNS else dense[:0]
 
+    @functools.cached_property
+    def offsets(self) -> Array:
+        """A size that each column's values have throughout, and whose rounding its gradient has."""
+        if self.fit_intercept:
+            return np.abs(self.center)
+        least = abs(self.probe.matrix.X).min(axis=0)
+        return least if isinstance(least, np.ndarray) else least.toarray().ravel()
+
     def constant_model(self) -> Array:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
         if self.fit_intercept:
@@ -190,21 +198,21 @@ class Problem:
         return Point(phi, value, loss, squared_slope, gradient, request, moments)
 
     def with_least_penalty(self, point: Point) -> Point:
-        """The multinomial's point of least L1 penalty among those with the same chances.
+        """The multinomial's point of least penalty among those with the same chances.
 
-        Raising a column's classes alike changes only the penalty, which is least where one of them
-        is zero, or where its slope is zero between two such places.
+        Raising a column's classes alike changes only the penalty. With L1 that is least where one
+        of them is zero, or where its slope is zero between two such places.
         """
         (l1, l2, _), k = self.penalty, self.n_outputs
-        if not (self.coupled and l1):
+        if not (self.coupled and (l1 or l2)):
             return point
-        ordered = np.sort(point.phi[:, :-1], axis=0)
-        mean = point.phi[:, -1].mean()
-        if l2:
-            level = ordered.mean(axis=0) + l1 / (k * l2) * (k - 2 * np.arange(k + 1))[:, None]
-            shift = np.append(np.median(np.vstack([ordered, level]), axis=0), mean)
-        else:
-            shift = np.append(np.clip(0.0, ordered[(k - 1) // 2], ordered[k // 2]), mean)
+        shift = point.phi.mean(axis=0)
+        if l1 and l2:
+            level = shift[:-1] + l1 / (k * l2) * (k - 2 * np.arange(k + 1))[:, None]
+            shift[:-1] = np.median(np.vstack([point.phi[:, :-1], level]), axis=0)
+        elif l1:
+            ordered = np.sort(point.phi[:, :-1], axis=0)
+            shift[:-1] = np.clip(0.0, ordered[(k - 1) // 2], ordered[k // 2])
         phi, gradient = point.phi - shift, point.gradient - l2 * np.append(shift[:-1], 0.0)
         return point._replace(
             phi=phi, gradient=gradient, value=point.loss + self.penalty.value(phi)

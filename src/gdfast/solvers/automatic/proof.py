@@ -77,7 +77,9 @@ class Prover:
 
     def _has_vanished(self, point: Point, progress: Progress) -> bool:
         """No loss is negative, so an objective that is only rounding needs no other proof."""
-        settled = progress.final or self._problem.loss.quadratic
+        problem = self._problem
+        # A piecewise loss can reach zero exactly.
+        settled = problem.loss.quadratic or (progress.final and not problem.has_huber_terms)
         rounding = progress.floor if settled else 1e-6 * progress.floor
         return 0 <= point.value <= rounding and progress.estimate <= progress.floor
 

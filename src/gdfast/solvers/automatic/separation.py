@@ -15,12 +15,15 @@ import scipy
 
 from gdfast.arrays import Array
 from gdfast.backends.host import HostRows, RowArrays
+from gdfast.kernels.block import CURVATURE
 from gdfast.losses import BaseLoss, Multinomial
-from gdfast.solvers.automatic.minorant import Flat
-from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.automatic.minorant import Bound, Flat
+from gdfast.solvers.automatic.problem import Point, Problem
 
 _DEPTH = 60.0  # Separated rows go on until their loss has fallen by this many factors of e.
-_NO_MOVE = 1e-9  # A score's move, relative to the terms that it is the sum of.
+#: A score's move, relative to the terms that it sums: the least that is real, and the most that
+#: can be the error of a flat direction.
+_LEAST_MOVE, _MOST_ERROR = 1e-12, 1e-7
 
 
 class Separation(NamedTuple):
@@ -51,32 +54,36 @@ def by_single_columns(problem: Problem) -> Problem:
     return dataclasses.replace(problem, recession=recession, center=center)
 
 
-def within(problem: Problem, flat: Sequence[Flat]) -> Separation | None:
+def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     """The most rows that a combination of a minorant's flat directions separates, if any."""
     if not problem.penalty.absent or _rates(problem.loss, problem.probe.y[:1], 1) is None:
         return None
-    basis = _basis(problem, flat)
+    basis = _basis(problem, bound.flat)
     if not basis.shape[1]:
         return None
     mixture = basis @ np.random.default_rng(0).uniform(1, 2, basis.shape[1])
     task = functools.partial(
-        _moved_rows, theta=mixture.reshape(problem.n_outputs, -1), coupled=problem.coupled
+        _moved_rows,
+        direction=mixture.reshape(problem.n_outputs, -1),
+        loss=problem.loss,
+        theta=problem.uncentered(point.phi),
+        budget=bound.budget * problem.rows.weights.total,
     )
-    parts = [part for part in problem.rows.map(task) if len(part.y)]
-    if not parts:
+    parts, noises = zip(*problem.rows.map(task), strict=True)
+    if not any(len(part.y) for part in parts):
         return None
-    rows = HostRows.stacked(parts, 1)
-    margins, pinned = _margins(problem, rows, basis)
+    rows, noise = HostRows.stacked(parts, 1), max(_LEAST_MOVE, 100 * max(noises))
+    margins, pinned = _margins(problem, rows, basis, noise)
     known = np.zeros(len(pinned))  # How deep `recession` takes each row.
     if problem.recession is not None:
-        known = _margins(problem, rows, problem.recession.reshape(-1, 1))[0].toarray()[:, 0]
+        known = _margins(problem, rows, problem.recession.reshape(-1, 1), 0.0)[0].toarray()[:, 0]
     undecided = (known <= 0) & (np.diff(margins.indptr) > 0)
     found = _separate(margins[undecided], pinned[undecided], basis, problem.magnitude)
     if found is None:
         return None
     amounts, count = found
     theta = (basis @ amounts).reshape(problem.n_outputs, -1)
-    theta[np.abs(theta) <= _NO_MOVE * (abs(basis) @ np.abs(amounts)).reshape(theta.shape)] = 0.0
+    theta[np.abs(theta) <= noise * (abs(basis) @ np.abs(amounts)).reshape(theta.shape)] = 0.0
     if problem.recession is not None:  # Make up for what this takes from the rows known before.
         lost = -(margins @ amounts)[known > 0] / known[known > 0]
         theta += lost.max(initial=0.0) * problem.recession
@@ -173,30 +180,38 @@ def _basis(problem: Problem, flat: Sequence[Flat]) -> Any:
         (problem.center[shifted], (np.full(len(shifted), width - 1), shifted)), (width, width)
     )
     shift = sparse.block_diag([shift] * problem.n_outputs, format="csr")
-    return _without_rounding(identity - shift, centered)
+    return _without_rounding(identity - shift, centered, _LEAST_MOVE)
 
 
-def _without_rounding(left: Any, right: Any) -> Any:
+def _without_rounding(left: Any, right: Any, noise: float) -> Any:
     """The product of two sparse matrices, less the entries that cancellation has left."""
     product = scipy.sparse.csr_array(left @ right)
-    product = product * (abs(product) > _NO_MOVE * (abs(left) @ abs(right)))
+    product = product * (abs(product) > noise * (abs(left) @ abs(right)))
     product.eliminate_zeros()
     return product
 
 
-def _moved_rows(rows: HostRows, theta: Array, coupled: bool) -> RowArrays:
-    """Those whose scores `theta` changes by more than rounding."""
-    moved = []
+def _moved_rows(
+    rows: HostRows, direction: Array, loss: BaseLoss, theta: Array, budget: float
+) -> tuple[RowArrays, float]:
+    """Those whose scores a flat `direction` changes, and how much of that can be its error.
+
+    It should not move the rows that have curvature, so their small moves show the error.
+    """
+    moved, noise = [], 0.0
     for piece in rows.pieces():
-        scores = piece.matrix.scores(theta)
-        terms = abs(piece.matrix.X) @ np.abs(theta[:, :-1].T) + np.abs(theta[:, -1])
-        if coupled:
+        scores = piece.matrix.scores(direction)
+        terms = abs(piece.matrix.X) @ np.abs(direction[:, :-1].T) + np.abs(direction[:, -1])
+        if isinstance(loss, Multinomial):
             scores, terms = scores - scores[:, :1], terms + terms[:, :1]
-        moved.append((np.abs(scores) > _NO_MOVE * terms).any(axis=1) & (piece.row_weights > 0))
-    return rows.arrays(np.flatnonzero(np.concatenate(moved)))
+        moves = np.max(np.abs(scores) / (terms + 1e-300), axis=1) * (piece.row_weights > 0)
+        curved = piece.pointwise(loss, theta, budget)[CURVATURE].all(axis=0)
+        noise = np.max(moves, where=curved & (moves <= _MOST_ERROR), initial=noise)
+        moved.append(moves > np.where(curved, _MOST_ERROR, _LEAST_MOVE))
+    return rows.arrays(np.flatnonzero(np.concatenate(moved))), noise
 
 
-def _margins(problem: Problem, rows: HostRows, basis: Any) -> tuple[Any, Array]:
+def _margins(problem: Problem, rows: HostRows, basis: Any, noise: float) -> tuple[Any, Array]:
     """How fast each direction makes each loss term fade, and the terms that must not move.
 
     A term is a row and an output or, for the multinomial, a row and a class other than its own.
@@ -206,14 +221,14 @@ def _margins(problem: Problem, rows: HostRows, basis: Any) -> tuple[Any, Array]:
     scores = sparse.block_diag([X] * k, format="csr")
     if problem.coupled:
         own = np.tile(rows.y[:, 0].astype(np.int64) * m + np.arange(m), k)
-        return _without_rounding(scores[own] - scores, sparse.csr_array(basis)), np.zeros(
+        return _without_rounding(scores[own] - scores, sparse.csr_array(basis), noise), np.zeros(
             k * m, bool
         )
     rates = problem.loss.recession(rows.y)
     assert rates is not None
     pinned = rates.T.ravel() == 0
     scores = scores * np.where(pinned, 1.0, rates.T.ravel())[:, None]
-    return _without_rounding(scores, sparse.csr_array(basis)), pinned
+    return _without_rounding(scores, sparse.csr_array(basis), noise), pinned
 
 
 def _separate(

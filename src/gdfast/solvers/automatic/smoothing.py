@@ -160,6 +160,13 @@ class _Sharpening:
         rounding = problem.score_rounding(self.start)
         if rounding > _HARMLESS_ROUNDING and self.smoothing > 100 * rounding:
             rounding = 0.0  # It may be only a far-out row's, and is no excuse yet.
+        elif (
+            rounding > _HARMLESS_ROUNDING
+            and problem.allowance
+            and problem.allowance.limit() < math.inf
+        ):
+            # The other method works on centred rows, which round less.
+            rounding, outcome = 0.0, outcome._replace(reason="stalled")
         fits_exactly = point.value <= 16 * rounding
         allowed = math.inf if fits_exactly else target * point.value + rounding
         reason = "tol" if fits_exactly else outcome.reason
