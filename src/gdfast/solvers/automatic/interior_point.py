@@ -20,6 +20,7 @@ from gdfast.solvers.automatic.elimination import levels_of
 _TO_BOUNDARY = 0.9995  # The share of the longest feasible step that is taken.
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.1, 4
 _PATIENCE = 10  # Steps without a smaller barrier, after which only rounding is left.
+_FAINTEST = 1e-9
 _SMALL_PIVOT = 1e-3
 _REFINEMENTS = 3
 _RESERVE = 1e-8  # A relative gap that is good enough, should no better one be proved.
@@ -102,15 +103,18 @@ def minimize(
         dense = np.flatnonzero(np.bincount(X.indices, minlength=len(dense)) > 0.9 * n_typical)
     with blas.threads_for(X.shape[1] - len(levels_of(X))):
         block = X if isinstance(X, np.ndarray) else X[:, dense].toarray()
-        if not (len(dense) and _is_ill_conditioned(block, ridge[dense])):
+        # Terms as faint as L1's can be must not hide that the others' columns are nearly equal.
+        widths = terms.rising - terms.falling
+        weights = np.clip(widths / _median(widths[typical]), _FAINTEST, 1.0)[:, None]
+        if not (len(dense) and _is_ill_conditioned(block * weights, ridge[dense])):
             return _follow_path(terms, ridge, offsets, start, typical, goal)
         # The weights add a condition number of their own, and the two would multiply.
         (basis, own), rest = (
-            design.whitening(block, ridge[dense]),
+            design.whitening(block * weights, ridge[dense]),
             np.delete(np.arange(len(start)), dense),
         )
         white = block @ basis
-        first = (block @ start[dense]) @ white + (ridge * start)[dense] @ basis
+        first = (block @ start[dense]) @ (white * weights**2) + (ridge * start)[dense] @ basis
         X = white if block is X else scipy.sparse.hstack([X[:, rest], white], format="csr")
         ridge, first = np.append(ridge[rest], own), np.append(start[rest], first)
         found = _follow_path(terms._replace(X=X), ridge, 0 * ridge, first, typical, goal)

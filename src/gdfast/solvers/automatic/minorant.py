@@ -182,13 +182,12 @@ def _unexplained(
     columns, slope = kept % point.phi.shape[1], slope[kept]
     center, empty = np.append(problem.center, 0.0)[columns], inverse.diagonal <= 0
     rounding = _rounding(problem, point, all_rows)
-    # A row may also lie on a kink to within its score's rounding.
-    of_scores = (
-        4 * point.typical_curvature * problem.score_rounding(point.phi) * problem.penalty.absent
-    )
     noise = rounding * np.abs(center)
     if all_rows and (np.abs(slope) > noise)[empty].any():
-        noise = (rounding + of_scores) * _magnitudes(problem)[columns]
+        # Newton steps put a row on a kink only to within its score's rounding.
+        on_kink = 4 * point.typical_curvature * problem.score_rounding(point.phi)
+        excused = problem.penalty.absent and not problem.has_alternative
+        noise = (rounding + on_kink * excused) * _magnitudes(problem)[columns]
     if (np.abs(slope) > noise)[empty].any():
         return math.inf
 

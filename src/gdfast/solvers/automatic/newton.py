@@ -262,7 +262,7 @@ class Newton:
         allowance.spent += self.planner.step_cost(self.curvature.plan)
         allowance.n_steps, self._passes_paid = allowance.n_steps + 1, passes
         if self.monitor.n_iter > self.monitor.max_iter // 2 > _WARM_START_STEPS:
-            return allowance.limit() < math.inf
+            return self.problem.has_alternative
         return allowance.n_steps > _LEAST_STEPS and allowance.spent > allowance.limit()
 
     # Near the optimum
@@ -397,7 +397,9 @@ class Newton:
             return False
         if isinstance(problem.loss, LogLinkLoss):
             if problem.probe.y.any():
-                return point.loss < 1e-10 * self.curvature.mean and not problem.probe.y.all()
+                noise = self.curvature.noise(point) if self.failures > _MAX_FAILURES // 2 else 0.0
+                vanished = point.loss < 1e-10 * self.curvature.mean + noise
+                return vanished and not problem.probe.y.all()
             return point.loss < 1e-20
         # A row on the wrong side would alone cost more than this.
         separated = point.loss * weights.total < 0.5 * math.log(2.0) * weights.least

@@ -112,6 +112,11 @@ class Problem:
         return isinstance(self.loss, KinkedLoss) and self.loss.smoothing == 0
 
     @property
+    def has_alternative(self) -> bool:
+        """Whether another method can take over from Newton steps."""
+        return self.allowance is not None and self.allowance.limit() < math.inf
+
+    @property
     def has_huber_terms(self) -> bool:
         return self.loss.piecewise and self.loss.huber_terms(np.zeros(1)) is not None
 

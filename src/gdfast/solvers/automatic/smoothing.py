@@ -160,11 +160,7 @@ class _Sharpening:
         rounding = problem.score_rounding(self.start)
         if rounding > _HARMLESS_ROUNDING and self.smoothing > 100 * rounding:
             rounding = 0.0  # It may be only a far-out row's, and is no excuse yet.
-        elif (
-            rounding > _HARMLESS_ROUNDING
-            and problem.allowance
-            and problem.allowance.limit() < math.inf
-        ):
+        elif rounding > _HARMLESS_ROUNDING and problem.has_alternative:
             # The other method works on centred rows, which round less.
             rounding, outcome = 0.0, outcome._replace(reason="stalled")
         fits_exactly = point.value <= 16 * rounding
