@@ -1,5 +1,7 @@
 """Quantile and epsilon-insensitive fits are the linear program's."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -84,6 +86,63 @@ def test_huber_ignores_how_far_out_an_outlier_lies(m):
     near, far = (gdfast.fit(X, y + size * (np.arange(m) < 3), loss=Huber()) for size in (1e2, 1e13))
     assert far.converged
     np.testing.assert_allclose(far.coef, near.coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("categories", [False, True])
+@pytest.mark.parametrize("m", [300, 60_000])
+def test_a_target_that_is_mostly_zero(m, categories):
+    rng = np.random.default_rng(0)
+    X = np.eye(5)[rng.integers(0, 5, m)] if categories else rng.normal(size=(m, 5))
+    y = rng.exponential(size=m) * (rng.random(m) < 0.2)
+    result = gdfast.fit(X, y, loss="quantile")
+    assert result.converged
+    assert result.predict(X) == pytest.approx(0, abs=1e-9)
+
+
+@dataclass(frozen=True)
+class UpperDecile(Quantile):
+    def side_slope(self, z, y):
+        return 0.9 if y > z else 0.1
+
+
+@dataclass(frozen=True)
+class Lowered(Quantile):
+    def value(self, z, y):
+        return self.ramp(abs(z - y), self.side_slope(z, y)) - 5.0
+
+
+@pytest.mark.parametrize(("loss", "shift"), [(UpperDecile(), 0), (Lowered(0.9), -5)], ids=str)
+def test_a_subclass_is_not_solved_as_its_parent(loss, shift):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 2))
+    result = gdfast.fit(X, y := X[:, 0] + rng.normal(size=2000), loss=loss)
+    assert result.converged
+    best = gdfast.fit(X, y, loss=Quantile(0.9)).objective + shift
+    assert result.objective == pytest.approx(best, rel=1e-3)
+
+
+def wide_sparse():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((1000, 3000), density=5e-3, format="csr", rng=rng)
+    return rng, X, X @ rng.normal(size=3000) + rng.normal(size=1000)
+
+
+def test_dual_ascent_ignores_how_far_out_most_rows_lie():
+    rng, X, y = wide_sparse()
+    options = {"loss": Quantile(0.99), "alpha": 1e-3}
+    residuals = y - gdfast.fit(X, y, **options).predict(X)
+    further = y - 1e9 * ((residuals < -0.01) & (rng.random(1000) < 0.8))
+    change = y - gdfast.fit(X, further, **options).predict(X) - residuals
+    assert abs(change).max() <= 1e-3 * np.median(abs(residuals))
+
+
+@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
+def test_a_short_warm_start_never_ends_higher():
+    _, X, y = wide_sparse()
+    cold = gdfast.fit(X, y, loss="quantile", alpha=1e-3)
+    start = {"coef_init": cold.coef, "intercept_init": cold.intercept}
+    warm = gdfast.fit(X, y, loss="quantile", alpha=1e-3, max_iter=1, **start)
+    assert warm.objective <= cold.objective * (1 + 1e-6)
 
 
 def test_a_ridge_on_more_sparse_columns_than_can_be_factored():

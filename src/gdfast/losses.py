@@ -4,6 +4,7 @@ To add one, subclass `Loss` as a frozen dataclass whose fields are numbers. Its 
 compiled; `exp`, `log` and `log1p` from this module run several times faster there than `math`'s.
 """
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -39,6 +40,10 @@ __all__ = [
     "log1p",
     "resolve",
 ]
+
+
+#: The methods that a subclass can replace and still be the same function of the score.
+_APART_FROM_THE_FORMULA = {"__post_init__", "accepts", "constant_score", "curvature", "mean"}
 
 
 class HuberTerm(NamedTuple):
@@ -101,14 +106,20 @@ class Loss(BaseLoss, ABC):
 
     def __init_subclass__(cls) -> None:
         """A new formula inherits nothing that was only true of the one that it replaces."""
+        replaced = {
+            name
+            for name, method in vars(cls).items()
+            if inspect.isfunction(method) and hasattr(super(cls, cls), name)
+        }
+        if replaced - _APART_FROM_THE_FORMULA:
+            for name in ("recession", "huber_terms"):
+                setattr(cls, name, vars(cls).get(name, getattr(Loss, name)))
         inherited = getattr(super(cls, cls), "derivative", None)
         if "derivative" in vars(cls) and not getattr(inherited, "__isabstractmethod__", False):
             for name in (
                 "curvature",
                 "quadratic",
                 "unattained_minimum",
-                "recession",
-                "huber_terms",
                 "bounded_slope",
                 "max_curvature",
             ):

@@ -86,6 +86,24 @@ def test_other_losses_and_penalties(options, tolerance):
     np.testing.assert_array_equal(result.coef == 0, expected.coef == 0)
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_quantiles_are_exact(tied):
+    X, y = problem("quantile", m=40_000)
+    y = np.maximum(y - np.quantile(y, 0.7), 0) if tied else y
+    result = gdfast.fit(da.from_array(X, chunks=(7000, -1)), y, loss="quantile")
+    assert_same_model(result, gdfast.fit(X, y, loss="quantile"))
+
+
+def test_a_level_without_events_is_named():
+    X, y = problem("poisson", m=20_000)
+    X[:, 2] = np.arange(20_000) % 500 == 0
+    with pytest.warns(gdfast.ConvergenceWarning, match="no finite optimum exists for column 2:"):
+        result = gdfast.fit(da.from_array(X, chunks=(7000, -1)), y * (X[:, 2] == 0), loss="poisson")
+    kept = X[:, 2] == 0
+    best = reference.optimum("poisson", X[kept], y[kept])
+    assert result.objective == pytest.approx(best * kept.mean(), rel=1e-8)
+
+
 def test_more_columns_than_rows_with_l1():
     X, y = problem(m=200, n=400)
     options = {"alpha": 0.1, "l1_ratio": 0.9}

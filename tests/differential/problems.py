@@ -200,6 +200,9 @@ def _measurements(rng, loss, score):
     if rng.random() < 0.25:
         y = np.round(y)
         traits.append("ties")
+    elif rng.random() < 0.1:
+        y = np.maximum(y - np.quantile(y, 0.7), 0)
+        traits.append("mostly_zero")
     if rng.random() < (0.4 if loss in PINBALL else 0.15):
         rows = rng.choice(m, rng.integers(1, 2 + m // 50), replace=False)
         y[rows] += rng.choice([-1, 1, 1], len(rows)) * log_uniform(rng, 1e3, 1e10)

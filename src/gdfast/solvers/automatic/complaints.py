@@ -44,7 +44,7 @@ def _listed(positions: Array, columns: Sequence[str] | None) -> str:
 
 def _shortfall(outcome: Outcome, max_iter: int) -> str | None:
     gap = min(outcome.gap / max(abs(outcome.point.value), 1e-300), 1.0)
-    distance = f"an estimated {gap:.0e} (relative) or more above the optimum"
+    distance = f"an estimated {gap:.0e} (relative) above the optimum"
     if outcome.reason == "max_iter":
         return f"max_iter={max_iter} ran out {distance}; raise it, or raise alpha"
     if outcome.reason == "stalled":

@@ -11,11 +11,12 @@ import math
 import numpy as np
 
 from gdfast.arrays import Array, inner
+from gdfast.backends.base import Rows
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import HostMatrix, pad_columns
 from gdfast.kernels.dense import ColumnMajor
 from gdfast.kernels.dual import FALLING, POSITION, RISING, SLOPE, Dual, dual_sweep
-from gdfast.solvers.automatic import design, smoothing
+from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.interior_point import Terms
 from gdfast.solvers.automatic.newton import Outcome
 from gdfast.solvers.automatic.problem import Problem
@@ -26,17 +27,20 @@ _LEAST_COLUMNS, _LEAST_DENSE_COLUMNS = 500, 200  # Fewer are quickly factored.
 #: proximal term brings it down to under L1.
 _LONGEST_ROWS, _PROXIMAL_ROWS = 1e5, 3.0
 _BLOCK_SHARE = 0.1  # Of a row's squared length, for the dense columns.
-_ROUND_PASSES = 3
+_ROUND_PASSES, _AMPLE_PASSES = 3, 300
 _MOST_SHRINKAGE = 10  # Sweeps over the unsettled rows that may stand for one pass.
 _PATIENCE = 30  # Rounds in which the gap must halve.
 _NEAR = 1e-4  # A relative gap from which any other method would be slower still.
+_PENALTY_SCALE = 30.0
 _BALANCED = 1e-12
 
 
 def suits(problem: Problem) -> bool:
     rows, (l1, l2, _) = problem.rows, problem.penalty
-    if not (problem.has_kinks and problem.has_huber_terms and isinstance(rows, HostRows)):
+    if not (problem.has_kinks and problem.has_huber_terms):
         return False
+    if not (isinstance(rows, HostRows) or rows.weights.n_rows <= Rows.largest_sample(rows)):
+        return False  # Each step waits for the last, so the rows must be in one place.
     if rows.n_columns < (
         _LEAST_COLUMNS if rows.sparse_entries else max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
     ):
@@ -52,18 +56,28 @@ def _needs_no_ridge(problem: Problem) -> bool:
     return problem.penalty.l1 > 0 and not problem.is_linear_regression
 
 
-def descend(problem: Problem, gap: float, most_passes: float, monitor: Monitor) -> Outcome:
-    """To a relative `gap`, or "stalled" once it is slow. An epoch is a round of a few passes."""
-    assert isinstance(problem.rows, HostRows)
+def descend(
+    problem: Problem, start: Array | None, gap: float, most_passes: float, monitor: Monitor
+) -> Outcome:
+    """To a relative `gap`, or "stalled" once it is slow. An epoch is a round of a few passes.
+
+    A `start` gives no slopes to start from. So its run is never a short one, and never ends higher.
+    """
     point = problem.evaluate(problem.constant_model())
     if not math.isfinite(point.value):
         problem.refuse_overflow()
-    shared = _Columns(problem, problem.rows)
+    if not isinstance(rows := problem.rows, HostRows):
+        rows = rows.sample(rows.weights.n_rows)
+    problem = problem.but(rows=rows)
+    shared = _Columns(problem, rows)
     ascents = [_Ascent(problem, shared, c, phi[-1]) for c, phi in enumerate(point.phi)]
+    least = (
+        _ROUND_PASSES if start is None else max(_ROUND_PASSES, _AMPLE_PASSES // monitor.max_iter)
+    )
     estimates: list[float] = []
     reason: StopReason | None = None
     while reason is None:
-        passes = _ROUND_PASSES + len(estimates) // 10
+        passes = least + len(estimates) // 10
         before, phi = point.phi, np.array([ascent.advance(gap, passes) for ascent in ascents])
         problem.rows.n_passes += passes + 1
         point = point._replace(phi=phi, value=sum(ascent.value for ascent in ascents))
@@ -75,7 +89,9 @@ def descend(problem: Problem, gap: float, most_passes: float, monitor: Monitor) 
             reason = "tol"
         elif slow or problem.rows.n_passes > most_passes:
             reason = reason or "stalled"
-    return Outcome(problem.evaluate(point.phi), reason, sum(a.estimate for a in ascents), None)
+    ends = [point.phi] if start is None or reason == "tol" else [point.phi, start]
+    point = min(map(problem.evaluate, ends), key=lambda end: end.value)
+    return Outcome(point, reason, sum(a.estimate for a in ascents), None)
 
 
 def _row_length(problem: Problem) -> float:
@@ -128,7 +144,7 @@ class _Ascent:
     def __init__(self, problem: Problem, columns: _Columns, target: int, origin: float) -> None:
         rows = problem.rows
         assert isinstance(rows, HostRows)
-        self._problem = problem.but(probe=problem.probe.select_target(target))
+        self._problem = problem
         self._columns, self._origin, weights = columns, origin, rows.row_weights
         listed = problem.loss.huber_terms(rows.y[:, target].astype(np.float64)) or []
         terms = np.zeros((len(weights), len(listed), SLOPE + 1))
@@ -146,7 +162,7 @@ class _Ascent:
         self._center, self._rng = w.copy(), np.random.default_rng(0)
         self._unsettled = np.flatnonzero(weights)
         self.value = self.estimate = self._scale = math.inf
-        self.proved = False
+        self.proved, self._rounds = False, 0
 
     def advance(self, gap: float, passes: int) -> Array:
         """One round, unless the gap is proved already. Returns the centred parameters."""
@@ -172,7 +188,10 @@ class _Ascent:
         total = problem.rows.weights.total
         self.value = values.sum() / total + problem.penalty.value(self._phi[None])
         self.estimate = float(np.sum(values - slopes * residuals)) / total
-        self._scale = min(self.value, smoothing.robust_objective(problem, self._phi[None]))
+        self._scale, self._rounds = self.value, self._rounds + 1
+        if problem.is_linear_regression and self._rounds <= 2 * _PATIENCE:
+            # Outliers inflate the objective but not the penalty, which however may end at zero.
+            self._scale = min(self.value, _PENALTY_SCALE * problem.penalty.value(self._phi[None]))
         if self.estimate <= gap * self._scale:
             proved = self._gap(values, residuals)
             self.proved = proved <= gap * self._scale
@@ -181,7 +200,7 @@ class _Ascent:
 
     def is_near(self, gap: float) -> bool:
         """An estimate that is low enough, but can't be proved, is not."""
-        return gap / 4 < self.estimate / self._scale < _NEAR
+        return gap / 4 * self._scale < self.estimate < _NEAR * self.value
 
     def _recenter(self) -> None:
         """Move the proximal term's centre to the present parameters."""

@@ -60,7 +60,8 @@ class Goal(NamedTuple):
 
 class Result(NamedTuple):
     theta: Array
-    #: How far above the optimum the objective is proved to be at most.
+    #: The objective, and its duality gap.
+    value: float
     gap: float
     #: A typical term's distance from its position.
     spread: float
@@ -145,18 +146,18 @@ def _follow_path(
     least = (
         EPSILON * width * _median(np.abs(terms.position[typical])) / 100 + EPSILON**2 * now.barrier
     )
-    best, lowest, since = Result(start, math.inf, 0.0, 0 * terms.position), math.inf, 0
+    best, lowest, since = Result(start, 0.0, math.inf, 0.0, 0 * terms.position), math.inf, 0
     for steps_left in reversed(range(max_steps + 1)):
         system = _System(terms, ridge, offsets, now)
         spread = _median(np.abs(system.residuals[typical]))
         value = terms.values(system.residuals).sum() + 0.5 * inner(ridge * now.theta, now.theta)
         if value == 0:
-            return Result(now.theta, 0.0, spread, 0 * system.slopes)
+            return Result(now.theta, 0.0, 0.0, spread, 0 * system.slopes)
         wanted = resolution * min(width * spread, value / len(terms.position)) + least
         near = now.barrier * math.sqrt(resolution) <= wanted
         # The proof can fail in the last steps, so earlier ones are kept in reserve.
         if near or now.barrier * len(terms.position) <= _RESERVE * value or not steps_left:
-            found = Result(now.theta, min(system.gap(balance), value), spread, system.slopes)
+            found = Result(now.theta, value, min(system.gap(balance), value), spread, system.slopes)
             best = found if found.gap <= best.gap else best
             if (
                 now.barrier <= wanted

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import scipy
 
-from gdfast.arrays import Array
+from gdfast.arrays import Array, inner
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import stack_rows
 from gdfast.losses import BaseLoss, BinaryLoss, HuberTerm
@@ -35,6 +35,7 @@ _RESOLUTION = 2e-5 * _TILT
 _BALANCE = 1e-9, 1e-13
 _NEAR_ROWS, _NEAR_ROWS_PER_COLUMN = 300, 4
 _FEW_COLUMNS = 50
+_TIED_SAMPLE = 10  # Times the usual number of rows near the fit.
 _SUM_ROUNDING = 1e-12
 _HELD, _HELD_SCALE = 0.99999, 10.0
 _MOST_STEPS, _USUAL_STEPS = 200, 25
@@ -65,17 +66,20 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
     if not math.isfinite(point.value):
         problem.refuse_overflow()
     n_near = m = problem.rows.weights.n_rows
-    n = problem.rows.n_columns
+    n, tied = problem.rows.n_columns, 0.0
     large = m > 3 * _near_rows(n) or (problem.penalty.l1 > 0 and n >= _FEW_COLUMNS)
     if large and problem.is_linear_regression:
-        outcome, n_near = smoothing.approach(problem, start, _near_rows, monitor)
+        outcome, n_near, tied = smoothing.approach(problem, start, _near_rows, monitor)
         if outcome.reason != "tol":
             return outcome
         point = outcome.point
         if Planner(problem).unformed_cost(1, point.phi != 0) == math.inf:
             return smoothing.descend(problem, point.phi, gap, monitor)
 
-    programs = [_Program(problem, c, phi, point.value, n_near) for c, phi in enumerate(point.phi)]
+    programs = [
+        _Program(problem, c, phi, point.value, n_near, tied) for c, phi in enumerate(point.phi)
+    ]
+    first = point
     reason: StopReason | None = None
     while reason is None:
         for program in programs:
@@ -86,6 +90,7 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         if all(program.finished for program in programs):
             failure: StopReason = "stalled" if monitor.max_iter > _MOST_STEPS else "max_iter"
             reason = "tol" if all(program.proved for program in programs) else failure
+    point = point if reason == "tol" or point.value <= first.value else first
     return Outcome(point, reason, sum(program.gap for program in programs), None)
 
 
@@ -97,11 +102,11 @@ class _Program:
     """One target's program, over the terms near their kinks. `value` is above its optimum."""
 
     def __init__(
-        self, problem: Problem, target: int, phi: Array, value: float, n_near: int
+        self, problem: Problem, target: int, phi: Array, value: float, n_near: int, tied: float
     ) -> None:
-        self._problem = problem.but(probe=problem.probe.select_target(target))
+        self._problem = problem
         self._target, self._value, self._start = target, value, phi
-        self.phi, self.gap = phi, math.inf
+        self.phi, self.gap, self._reached = phi, math.inf, 0.0
         self.finished = self.proved = False
         # Under L1 most columns stay at zero, and are let in only when their gradient demands it.
         self._columns = np.arange(len(phi) - 1)
@@ -112,6 +117,15 @@ class _Program:
         self._n_near = max(_near_rows(len(self._columns)), 3 * n_near // 2)
         self._thetas = [problem.uncentered(phi[None])[0]]
         self._radius = self._radius_for(self._n_near)
+        # A sample of tied rows can pin the fit as well as all of them do.
+        self._tied, self._share = (
+            tied,
+            _TIED_SAMPLE * _near_rows(len(self._columns)) / max(n_near, 1),
+        )
+        if tied and self._share < 0.5:
+            self._radius = max(tied, self._radius if self._radius < math.inf else 0.0)
+        else:
+            self._tied = 0.0
 
     def advance(self, gap: float, max_steps: int) -> None:
         problem = self._problem
@@ -120,17 +134,19 @@ class _Program:
         while len(wanting := self._solve(terms, len(near.position), max_steps)):
             self._columns = np.union1d(self._columns, wanting)
 
-        allowed = gap * smoothing.robust_objective(problem, self.phi[None])
-        allowed += 16 * problem.score_rounding(self.phi[None])
+        allowed = gap * self._reached + 16 * problem.score_rounding(self.phi[None])
         self.finished = self._radius == math.inf
         if not self.finished:
             theta = problem.uncentered(self.phi[None])[0]
             self._thetas.append(theta)
             move = theta - self._thetas[0]
-            n_crossed = sum(self._over_rows(_count_crossed))
+            n_crossed, excess = np.sum(self._over_rows(_review), axis=0)
+            self.gap += excess / problem.rows.weights.total
             held = (np.abs(merged.X @ move[:-1] + move[-1]) < 2 * self._radius).all()
             self.finished = held and n_crossed == 0 and self.gap <= allowed
-            if not (self.finished or (held and 0 < n_crossed <= len(near.position))):
+            if self._tied and not self.finished:
+                self._tied, self._thetas = 0.0, self._thetas[:1]
+            elif not (self.finished or (held and 0 < n_crossed <= len(near.position))):
                 self._n_near = 3 * max(self._n_near, len(near.position))
                 self._radius, self._thetas = self._radius_for(self._n_near), self._thetas[:1]
         self.proved = self.finished and self.gap <= allowed
@@ -154,7 +170,7 @@ class _Program:
         )
         self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
         self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
-        self.phi[kept] = found.theta
+        self.phi[kept], self._reached = found.theta, found.value / total
         if problem.penalty.l1:
             # A coefficient at zero is one that the whole of L1's slope is not needed to hold.
             held = np.abs(found.slopes[X.shape[0] :]) * sizes < _HELD * problem.penalty.l1 * total
@@ -184,7 +200,15 @@ class _Program:
 
     def _over_rows(self, task: Callable[..., T]) -> list[T]:
         tilt = _TILT if self._problem.is_linear_regression else 0.0
-        band = _Band(self._problem.loss, self._target, np.array(self._thetas), self._radius, tilt)
+        band = _Band(
+            self._problem.loss,
+            self._target,
+            np.array(self._thetas),
+            self._radius,
+            tilt,
+            self._tied,
+            self._share,
+        )
         return self._problem.rows.map(functools.partial(task, band=band))
 
     def _terms(self) -> tuple[Terms, Terms]:
@@ -232,6 +256,9 @@ class _Band(NamedTuple):
     thetas: Array
     radius: float
     tilt: float
+    #: If above zero, only a `share` of them are kept, and the rest have their smoothed slopes.
+    tied: float
+    share: float
 
     def excludes(self, residuals: Array) -> Array:
         far = np.abs(residuals[0]) > self.radius
@@ -244,34 +271,68 @@ def _huber_terms(rows: HostRows, loss: BaseLoss, target: int) -> list[HuberTerm]
     return loss.huber_terms(rows.y[:, target].astype(np.float64, copy=False)) or []
 
 
+def _fingerprints(rows: HostRows) -> Array:
+    """For each row a number from 0 to 1 that only its values decide, and no order of rows."""
+    generic = np.random.default_rng(0).uniform(1, 9, (1, rows.n_columns + 1))
+    scores = rows.matrix.scores(generic)[:, 0]
+    return 2 * np.abs(scores - np.rint(scores))
+
+
 def _split(rows: HostRows, band: _Band) -> tuple[Terms, Array]:
     """The band's terms, and for each other term and side the sum of its slope times (x, 1)."""
-    scores, weights = rows.matrix.scores(band.thetas).T, rows.row_weights
-    # The tilt depends on a row's values alone, so no order of rows or chunks changes it.
-    generic = np.random.default_rng(0).uniform(1, 9, band.thetas[:1].shape)
-    tilt = rows.matrix.scores(generic)[:, 0]
-    tilt -= np.rint(tilt)
-    tilt = (np.abs(tilt) + 0.5) * (weights * band.tilt)
+    scores, weights, prints = (
+        rows.matrix.scores(band.thetas).T,
+        rows.row_weights,
+        _fingerprints(rows),
+    )
+    tilt = (prints + 1) * (weights * (0.5 * band.tilt))
     near, pulls = [], []
     for term in _huber_terms(rows, band.loss, band.target):
         rising, falling = (weights + tilt) * term.rising, (weights - tilt) * term.falling
         residuals = scores - term.position
         far, above = band.excludes(residuals), residuals[0] > 0
         (kept,) = np.nonzero(~far & (weights > 0))
+        if band.tied:
+            fixed, kept = kept[prints[kept] > band.share], kept[prints[kept] <= band.share]
+            slopes = np.clip(residuals[0, fixed] / band.tied, term.falling, term.rising)
+            far[fixed] = True
+            rising[fixed] = falling[fixed] = weights[fixed] * slopes
         vectors = term.position[kept], falling[kept], rising[kept], term.softness / weights[kept]
-        near.append(Terms(rows.matrix.take(kept), *vectors))
+        near.append(_without_repeats(Terms(rows.matrix.take(kept), *vectors), prints[kept]))
         if band.radius < math.inf:
             pulls += [rising * (far & above), falling * (far & ~above)]
     sums = rows.transposed_product(np.array(pulls)) if pulls else np.zeros((0, rows.n_columns + 1))
     return _stacked(near), sums
 
 
-def _count_crossed(rows: HostRows, band: _Band) -> int:
-    """The terms outside the band that its last theta takes past their kinks."""
-    scores, count = rows.matrix.scores(band.thetas).T, 0
+def _without_repeats(terms: Terms, prints: Array) -> Terms:
+    """Equal rows with a kink in the same place are one term. Tables of categories have many."""
+    if len(prints) < _TIED_SAMPLE * _NEAR_ROWS or terms.softness.any():
+        return terms
+    _, first, same = np.unique(prints + terms.position, return_index=True, return_inverse=True)
+    if len(first) > len(same) / 2:
+        return terms
+    X, position = terms.X[first], terms.position[first]
+    if (X[same] != terms.X).sum() or (position[same] != terms.position).any():
+        return terms
+    limits = (np.bincount(same, limit) for limit in (terms.falling, terms.rising))
+    return Terms(X, position, next(limits), next(limits), terms.softness[first])
+
+
+def _review(rows: HostRows, band: _Band) -> tuple[int, float]:
+    """How many merged terms the last theta takes past their kinks, and the tied ones' gap."""
+    scores, weights, count, excess = rows.matrix.scores(band.thetas).T, rows.row_weights, 0, 0.0
     for term in _huber_terms(rows, band.loss, band.target):
         residuals = scores - term.position
         (crossed,) = np.nonzero(residuals[-1] * residuals[0] < 0)
-        weighted = True if rows.sample_weight is None else rows.sample_weight[crossed] > 0
-        count += int(np.count_nonzero(band.excludes(residuals[:-1, crossed]) & weighted))
-    return count
+        count += int(
+            np.count_nonzero(band.excludes(residuals[:-1, crossed]) & (weights[crossed] > 0))
+        )
+        if band.tied:
+            fixed = ~band.excludes(residuals[:1]) & (_fingerprints(rows) > band.share)
+            slopes = np.clip(residuals[0, fixed] / band.tied, term.falling, term.rising)
+            now = residuals[-1, fixed]
+            excess += inner(
+                weights[fixed], now * (np.where(now > 0, term.rising, term.falling) - slopes)
+            )
+    return count, excess

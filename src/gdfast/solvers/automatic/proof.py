@@ -47,7 +47,7 @@ class Prover:
     def check(self, point: Point, progress: Progress) -> Verdict:
         """Try witnesses, the cheapest first, for as long as that beats taking more steps."""
         if self._has_vanished(point, progress):
-            return Verdict(True, Bound(point.value, 0.0, 0.0))
+            return Verdict(True, Bound(point.value, budget=0.0, needed=0.0))
         verdict, affordable = Verdict(False), math.inf
         tried: set[tuple[Method, int | None]] = set()
         while remaining := [
@@ -69,6 +69,8 @@ class Prover:
                 verdict = Verdict(False, found, all_rows, all_columns, progress.estimate / 4)
             self.witnesses.note_failure(witness, max(found.gap, found.needed) / allowed)
             self._thorough |= all_rows and found.gap == math.inf
+            if all_rows and all_columns and found.flat and not progress.final:
+                break  # Its flat directions may lead to infinity, which no witness can mend.
             tried.add(witness[:2])
             if found.gain > MISJUDGED * max(progress.estimate, progress.tol * progress.scale):
                 # Its step should be tried before any far dearer proof.

@@ -8,12 +8,10 @@ from gdfast.solvers.automatic import dual_ascent, piecewise, small, smoothing, w
 from gdfast.solvers.automatic.newton import Newton, Outcome
 from gdfast.solvers.automatic.plans import Planner, Shape
 from gdfast.solvers.automatic.problem import Allowance, Problem
-from gdfast.solvers.automatic.witnesses import MARGIN
+from gdfast.solvers.automatic.witnesses import ATTAINABLE, MARGIN
 from gdfast.solvers.monitor import Monitor
 
 _LEAST_NORM_TOL = 1e-13
-_ATTAINABLE_GAP = 1e-9
-_AMPLE_EPOCHS = 100
 
 
 def relative_gap(problem: Problem, tol: float) -> float:
@@ -24,11 +22,10 @@ def relative_gap(problem: Problem, tol: float) -> float:
 
 
 def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
-    gap = max(relative_gap(problem, tol), _ATTAINABLE_GAP)
-    # Dual ascent has no use for a start, which only a short run can't do without.
-    if dual_ascent.suits(problem) and (start is None or monitor.max_iter >= _AMPLE_EPOCHS):
+    gap = max(relative_gap(problem, tol), ATTAINABLE)
+    if dual_ascent.suits(problem):
         most_passes = piecewise.cost(problem) / Planner(problem).pass_cost
-        outcome = dual_ascent.descend(problem, gap, most_passes, monitor)
+        outcome = dual_ascent.descend(problem, start, gap, most_passes, monitor)
         if outcome.reason != "stalled":
             return outcome
     if piecewise.suits(problem):

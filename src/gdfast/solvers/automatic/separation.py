@@ -245,6 +245,11 @@ def _separate(
     scaled = sparse.csr_array(margins * units)
     scaled = sparse.csr_array(scaled / abs(scaled).max(axis=1).toarray().reshape(-1, 1))
 
+    # Many terms say the same, and with one direction all do.
+    prints = np.round(scaled @ np.random.default_rng(0).uniform(1, 2, n_directions), 13)
+    _, first, same = np.unique(prints + 1j * pinned, return_index=True, return_inverse=True)
+    scaled, pinned = scaled[first], pinned[first]
+
     # Every term that can fade gets a reward of 1, since all amounts may grow together.
     rewards = sparse.eye_array(len(pinned), format="csc")[:, np.flatnonzero(~pinned)]
     terms = sparse.hstack([scaled, -rewards])
@@ -264,7 +269,7 @@ def _separate(
     least = np.append(separated, spare).astype(float)
     fewest = _linear_program(cost, terms, least, np.append(pinned, spare), (-np.inf, np.inf))
     amounts = units * (widest if fewest is None else fewest)[:n_directions]
-    return amounts * _DEPTH / (margins @ amounts)[separated].min(), int(separated.sum())
+    return amounts * _DEPTH / (margins @ amounts)[separated[same]].min(), int(separated[same].sum())
 
 
 def _linear_program(

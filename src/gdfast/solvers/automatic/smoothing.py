@@ -7,6 +7,7 @@ of the original problem's dual at u, and so lies below its optimum.
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,18 +22,17 @@ from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor
 
 _CHEAP_ENTRIES = 2_000_000
-_OUTLYING = 30.0  # A row's loss over the median, beyond which its excess is not counted.
 _HARMLESS_ROUNDING = 1e-12
+_TIED_TOL = 1e-12
 _SURVEYED_ROWS = 4096
 _SHARPENING, _MOST_LEVELS = 6.0, 8
 
 
-def robust_objective(problem: Problem, phi: Array) -> float:
-    """The probe's objective, without what outliers add by lying further out."""
-    losses = problem.probe.pointwise(problem.loss, problem.uncentered(phi))[VALUE]
-    most = _OUTLYING * np.median(losses[losses > 0]) if losses.any() else 0.0
-    means = np.average(np.minimum(losses, most), 1, problem.probe.row_weights)
-    return float(means.sum()) + problem.penalty.value(phi)
+class Approach(NamedTuple):
+    outcome: Outcome
+    n_on_kinks: int
+    #: The last smoothing, if ties keep more rows than wanted on the kinks, and otherwise zero.
+    tied_smoothing: float
 
 
 def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor) -> Outcome:
@@ -68,11 +68,8 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
 
 def approach(
     problem: Problem, start: Array | None, rows_for: Callable[[int], int], monitor: Monitor
-) -> tuple[Outcome, int]:
-    """Sharpen until the smoothed kinks hold about `rows_for` the columns in use.
-
-    Returns how many they hold, too.
-    """
+) -> Approach:
+    """Sharpen until the smoothed kinks hold about `rows_for` the columns in use."""
     phi = problem.constant_model() if start is None else start
     width, plan, share = _first_smoothing(problem, phi), None, 1.0
     for level in range(_MOST_LEVELS):
@@ -87,13 +84,17 @@ def approach(
         sample = problem.rows.sample(min(_SURVEYED_ROWS, problem.rows.largest_sample()))
         slopes = [sample.pointwise(p.loss, p.uncentered(start))[SLOPE] for p in (problem, smooth)]
         phi, before, share = start, share, float(np.mean(slopes[0] != slopes[1]))
-        tied = before < 0.5 and share > before / 2
+        tied = level > 1 and share > before / 2
         if reason or tied or share * problem.rows.weights.n_rows <= 3 * n_rows:
             break
         width /= _SHARPENING
-    return Outcome(point, reason or "tol", found.gap, None), int(
-        share * problem.rows.weights.n_rows
-    )
+    if tied and not reason:  # Most tied rows are to keep their slopes, which must then balance.
+        found = working_set.descend(
+            smooth, start, _TIED_TOL, Monitor(monitor.max_iter), plan, rough=True
+        )
+        point = problem.evaluate(found.point.phi)
+    n_on_kinks = int(share * problem.rows.weights.n_rows)
+    return Approach(Outcome(point, reason or "tol", found.gap, None), n_on_kinks, width * tied)
 
 
 def _smoothed(problem: Problem, smoothing: float) -> Problem:
@@ -156,15 +157,15 @@ class _Sharpening:
         # The slopes that prove the smooth gap lie within its root of the present ones.
         lift = math.sqrt(0.5 * self.smoothing * outcome.point.squared_slope)
         lift = max(lift - math.sqrt(outcome.gap) * self.tight, 0.0) ** 2
-        gap = min(point.value - outcome.point.value - lift + outcome.gap, point.value)
+        gap, size = point.value - outcome.point.value - lift + outcome.gap, abs(point.value)
         rounding = problem.score_rounding(self.start)
         if rounding > _HARMLESS_ROUNDING and self.smoothing > 100 * rounding:
             rounding = 0.0  # It may be only a far-out row's, and is no excuse yet.
         elif rounding > _HARMLESS_ROUNDING and problem.has_alternative:
             # The other method works on centred rows, which round less.
             rounding, outcome = 0.0, outcome._replace(reason="stalled")
-        fits_exactly = point.value <= 16 * rounding
-        allowed = math.inf if fits_exactly else target * point.value + rounding
+        fits_exactly = size <= 16 * rounding
+        allowed = math.inf if fits_exactly else target * size + rounding
         reason = "tol" if fits_exactly else outcome.reason
         self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
         self.finished = reason != "tol" or fits_exactly or (gap <= allowed and self.tight)
@@ -173,5 +174,5 @@ class _Sharpening:
         else:
             # The gap shrinks with the square of the smoothing while many rows sit on the kinks.
             # Whole halvings let routes that differ in their rounding end at the same smoothing.
-            halvings = math.ceil(0.5 * math.log2(1.5 * gap / max(target * point.value, 1e-300)))
+            halvings = math.ceil(0.5 * math.log2(1.5 * gap / max(target * size, 1e-300)))
             self.smoothing /= 2 ** min(max(halvings, 1), 3)

@@ -21,7 +21,8 @@ MARGIN = 9.0
 STATIONARY_GAIN = 1e-26
 #: A factor that costs more passes gives way to descending until only rounding is left.
 DEAR_PASSES = 50
-_ATTAINABLE = 1e-9  # Where no step helps any more, a tighter `tol` than this is not held to.
+#: Where no step helps any more, a `tol` that asks for a smaller gap than this is not held to.
+ATTAINABLE = 1e-9
 _SPARE_ROWS = 500  # So that a sample of a few columns has their rarer values too.
 _UNEVEN = 1.25  # How much less than its share of the curvature a sample is expected to hold.
 _PENALTY_SHARE, _LEAST_PENALTY_ROWS = 1 / 32, 64
@@ -57,7 +58,7 @@ class Progress(NamedTuple):
         """The largest bound that counts as converged. Rounding is an excuse only at the end."""
         if method is Method.STATIONARY:
             return max(STATIONARY_GAIN * self.scale + 100 * self.floor * self.final, 1e-300)
-        gap = max(MARGIN * self.tol, _ATTAINABLE * self.final)
+        gap = max(MARGIN * self.tol, ATTAINABLE * self.final)
         return max(gap * self.scale + self.floor * self.final, 1e-300)
 
 
@@ -78,7 +79,7 @@ class Witnesses:
         self._caution: dict[Method, float] = defaultdict(lambda: 1.0)
         self._least_rows: dict[Method, int] = defaultdict(int)
         self._waiting_since: int | None = None
-        self.any_failed = False
+        self.any_failed = self._all_rows_failed = False
 
     def available(self, point: Point, progress: Progress) -> list[Witness]:
         problem, planner, m = self._problem, self._planner, self._problem.rows.weights.n_rows
@@ -112,6 +113,7 @@ class Witnesses:
     def note_failure(self, witness: Witness, excess: float) -> None:
         """`excess` is the bound that it gave, over what is allowed."""
         self.any_failed, miss = True, excess / max(min(witness.excess, 1.0), 1e-300)
+        self._all_rows_failed |= witness.n_rows is None
         if witness.n_rows and not miss < _UNREPRESENTATIVE:
             self._least_rows[witness.method] = 4 * witness.n_rows
         else:
@@ -157,7 +159,7 @@ class Witnesses:
             for size, factor in self._sizes(Method.FORMED, side, progress):
                 cost = planner.cost(Plan(exact.shape, size)) + planner.pass_cost * (size is None)
                 yield witness(Method.FORMED, size, cost, factor)
-        if problem.penalty.kinked or planner.eliminates or self.any_failed:
+        if problem.penalty.kinked or planner.eliminates or self._all_rows_failed:
             kept = self.kept(Method.UNFORMED, point)
             side = problem.rows.n_columns if kept is None else int(kept.any(axis=0).sum())
             for size, factor in self._sizes(Method.UNFORMED, side, progress):
