@@ -11,7 +11,7 @@ from tests.differential.linear import RANK_TOLERANCE
 from tests.differential.losses import COUNTS, MARGIN
 
 #: Larger tables are built so that only single columns separate rows.
-_MAX_PROGRAM_ENTRIES = 150_000
+_MAX_PROGRAM_ENTRIES, _FEW_TERMS = 150_000, 500
 
 
 def vanishing(objective):
@@ -28,7 +28,8 @@ def vanishing(objective):
 
     rest = np.flatnonzero(~found)
     size = len(rest) * len(objective.is_sparse) * objective.n_outputs
-    if not penalised and may_gain[rest].any() and size <= _MAX_PROGRAM_ENTRIES:
+    affordable = size <= _MAX_PROGRAM_ENTRIES or len(rest) <= _FEW_TERMS
+    if not penalised and may_gain[rest].any() and affordable:
         design = np.hstack([objective.sparse.toarray(), objective.centered])
         gains = _gains(objective, sparse.csr_array(design))[0]
         found[rest], sure = _by_linear_program(gains[rest].toarray(), may_gain[rest])

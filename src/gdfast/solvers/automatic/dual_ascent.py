@@ -32,6 +32,7 @@ _MOST_SHRINKAGE = 10  # Sweeps over the unsettled rows that may stand for one pa
 _PATIENCE = 30  # Rounds in which the gap must halve.
 _NEAR = 1e-4  # A relative gap from which any other method would be slower still.
 _PENALTY_SCALE = 30.0
+_NEAREST = 0.1  # The share of rows that are taken to be no outliers.
 _BALANCED = 1e-12
 
 
@@ -162,7 +163,10 @@ class _Ascent:
         self._center, self._rng = w.copy(), np.random.default_rng(0)
         self._unsettled = np.flatnonzero(weights)
         self.value = self.estimate = self._scale = math.inf
-        self.proved, self._rounds = False, 0
+        self.proved, self._least_scale = False, math.inf
+        distances = np.abs(terms[:, :, POSITION])
+        if problem.is_linear_regression and distances.any():
+            self._least_scale = float(np.quantile(distances[distances > 0], _NEAREST)) / 10
 
     def advance(self, gap: float, passes: int) -> Array:
         """One round, unless the gap is proved already. Returns the centred parameters."""
@@ -188,10 +192,9 @@ class _Ascent:
         total = problem.rows.weights.total
         self.value = values.sum() / total + problem.penalty.value(self._phi[None])
         self.estimate = float(np.sum(values - slopes * residuals)) / total
-        self._scale, self._rounds = self.value, self._rounds + 1
-        if problem.is_linear_regression and self._rounds <= 2 * _PATIENCE:
-            # Outliers inflate the objective but not the penalty, which however may end at zero.
-            self._scale = min(self.value, _PENALTY_SCALE * problem.penalty.value(self._phi[None]))
+        # Outliers inflate the objective but not the penalty, which however may end at zero.
+        penalty = problem.penalty.value(self._phi[None])
+        self._scale = min(self.value, _PENALTY_SCALE * penalty + self._least_scale)
         if self.estimate <= gap * self._scale:
             proved = self._gap(values, residuals)
             self.proved = proved <= gap * self._scale
