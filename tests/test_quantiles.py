@@ -35,6 +35,18 @@ def test_levels_get_their_own_quantiles_of_whole_minutes(quantile, form):
     assert result.predict(np.eye(3)) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("loss", [Quantile(0.3), EpsilonInsensitive(0.1)])
+def test_two_targets_fit_as_each_alone_beside_a_sentinel(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 4))
+    Y = X @ rng.normal(size=(4, 2)) + rng.normal(size=(200, 2))
+    X[0, 0] = 999_999_999
+    both = gdfast.fit(X, Y, loss=loss, alpha=1e-4)
+    alone = [gdfast.fit(X, y, loss=loss, alpha=1e-4) for y in Y.T]
+    assert both.converged
+    assert both.coef == pytest.approx(np.array([each.coef for each in alone]), abs=1e-6)
+
+
 def pinball(quantile, X, y, coef, intercept, alpha, weights):
     residuals = y - X @ coef - intercept
     losses = np.maximum(quantile * residuals, (quantile - 1) * residuals)

@@ -31,7 +31,7 @@ _ROUND_PASSES, _AMPLE_PASSES = 3, 300
 _MOST_SHRINKAGE = 10  # Sweeps over the unsettled rows that may stand for one pass.
 _PATIENCE = 30  # Rounds in which the gap must halve.
 _NEAR = 1e-4  # A relative gap from which any other method would be slower still.
-_PENALTY_SCALE = 30.0
+_PENALTY_SCALE = 3.0
 _NEAREST = 0.1  # The share of rows that are taken to be no outliers.
 _BALANCED = 1e-12
 

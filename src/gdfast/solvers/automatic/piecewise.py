@@ -104,7 +104,7 @@ class _Program:
     def __init__(
         self, problem: Problem, target: int, phi: Array, value: float, n_near: int, tied: float
     ) -> None:
-        self._problem = problem
+        self._problem = problem.but(probe=problem.probe.select_target(target))
         self._target, self._value, self._start = target, value, phi
         self.phi, self.gap, self._reached = phi, math.inf, 0.0
         self.finished = self.proved = False
