@@ -39,8 +39,8 @@ def test_levels_get_their_own_quantiles_of_whole_minutes(quantile, form):
 def test_two_targets_fit_as_each_alone_beside_a_sentinel(loss):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 4))
-    Y = X @ rng.normal(size=(4, 2)) + rng.normal(size=(200, 2))
     X[0, 0] = 999_999_999
+    Y = X @ rng.normal(size=(4, 2)) + rng.normal(size=(200, 2))
     both = gdfast.fit(X, Y, loss=loss, alpha=1e-4)
     alone = [gdfast.fit(X, y, loss=loss, alpha=1e-4) for y in Y.T]
     assert both.converged
