@@ -214,3 +214,14 @@ def test_thousands_of_one_class_levels_take_few_passes(many_levels):
     shares = np.bincount(levels, y)[levels] / np.bincount(levels)[levels]
     np.testing.assert_allclose(result.predict_proba(X)[:, 1], shares, atol=1e-4)
     assert result.n_passes <= 2 * gdfast.fit(X, y, loss="log_loss", alpha=1e-6).n_passes
+
+
+def test_the_reported_objective_where_two_sentinels_cancel():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60_000, 26))
+    y = X @ np.append(rng.normal(size=24), [1.3, -1.3]) + rng.normal(size=len(X))
+    X[7, -2:] = -999_999
+    result = gdfast.fit(X, y, alpha=0.05, l1_ratio=0.5)
+    w, residuals = result.coef, result.predict(X) - y
+    expected = (residuals**2).mean() / 2 + 0.025 * (abs(w).sum() + w @ w / 2)
+    assert result.loss_history[-1] == pytest.approx(expected, rel=1e-11)

@@ -59,7 +59,7 @@ class Curvature:
         """Whether the model is the objective itself, with digits to spare."""
         if not (self.problem.loss.quadratic and self.plan == Plan(Shape.BLOCKS) and step.complete):
             return False
-        if point.value - step.gap < 1e-4 * point.value:
+        if point.value - step.gap < max(1e-4 * point.value, 1e11 * step.rounding):
             return False
         if self.problem.score_rounding(step.direction) ** 2 > 1e-25 * point.value:
             return False

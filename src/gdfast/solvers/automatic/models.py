@@ -24,6 +24,7 @@ class Step(NamedTuple):
     direction: Array
     gap: float  # The model's estimate of how much the objective can still fall.
     complete: bool = True  # Whether the direction leads all the way to the model's minimum.
+    rounding: float = 0.0  # In `gap`, from terms of the matrix that cancel.
 
 
 class Model(ABC):
@@ -187,7 +188,7 @@ class Proximal(Model):
 
     def step(self, point: Point) -> Step:
         sides = zip(*(a.reshape(-1, self._side) for a in (point.phi, point.gradient)), strict=True)
-        directions, gap, complete = [], 0.0, True
+        directions, gap, complete, rounding = [], 0.0, True, 0.0
         for index, (start, gradient) in enumerate(sides):
             hessian = self._hessians[index % len(self._hessians)]
             end, solved = minimize_quadratic(
@@ -196,12 +197,14 @@ class Proximal(Model):
             move, complete = end - start, complete and solved
             # Along a flat direction, rounding can make the curvature seem to be below zero.
             curvature = max(inner(move, np.einsum("ij,j", hessian, move)), 0.0)
-            gain = -inner(move, gradient + EPSILON * hessian.diagonal() * move) - 0.5 * curvature
+            error = EPSILON * inner(move, hessian.diagonal() * move)
+            gain = -inner(move, gradient) - error - 0.5 * curvature
             gain -= inner(self._l1, np.abs(end) - np.abs(start))
             directions.append(move)
-            gap += gain
+            gap, rounding = gap + gain, rounding + error
         self._resolved = complete
-        step = Step(np.concatenate(directions).reshape(point.phi.shape), max(gap, 0.0), complete)
+        direction = np.concatenate(directions).reshape(point.phi.shape)
+        step = Step(direction, max(gap, 0.0), complete, rounding)
         if complete:
             return step
         # Some columns are too nearly collinear for the matrix alone, and need the rows.
