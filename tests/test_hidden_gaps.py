@@ -224,4 +224,4 @@ def test_the_reported_objective_where_two_sentinels_cancel():
     result = gdfast.fit(X, y, alpha=0.05, l1_ratio=0.5)
     w, residuals = result.coef, result.predict(X) - y
     expected = (residuals**2).mean() / 2 + 0.025 * (abs(w).sum() + w @ w / 2)
-    assert result.loss_history[-1] == pytest.approx(expected, rel=1e-11)
+    assert result.objective == pytest.approx(expected, rel=1e-11)
