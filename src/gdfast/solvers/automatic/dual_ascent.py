@@ -34,6 +34,9 @@ _NEAR = 1e-4  # A relative gap from which any other method would be slower still
 _PENALTY_SCALE = 3.0
 _NEAREST = 0.1  # The share of rows that are taken to be no outliers.
 _BALANCED = 1e-12
+#: A rare column's coefficient hardly shows in the gap. So a proved regression goes on to this share
+#: of the gap, for at most this many times its rounds so far.
+_SHARPER, _SHARPENING_ROUNDS = 1e-4, 2
 
 
 def suits(problem: Problem) -> bool:
@@ -87,7 +90,7 @@ def descend(
         slow = len(estimates) > _PATIENCE and estimates[-1] > estimates[-_PATIENCE] / 2
         slow = slow and not all(each.proved or each.is_near(gap) for each in ascents)
         if all(ascent.proved for ascent in ascents):
-            reason = "tol"
+            reason = "tol" if reason or all(ascent.finished for ascent in ascents) else None
         elif slow or problem.rows.n_passes > most_passes:
             reason = reason or "stalled"
     ends = [point.phi] if start is None or reason == "tol" else [point.phi, start]
@@ -163,15 +166,35 @@ class _Ascent:
         self._center, self._rng = w.copy(), np.random.default_rng(0)
         self._unsettled = np.flatnonzero(weights)
         self.value = self.estimate = self._scale = math.inf
-        self.proved, self._least_scale = False, math.inf
+        self.proved = self.finished = False
+        self._rounds, self._last_round, self._least_scale = 0, 0, math.inf
         distances = np.abs(terms[:, :, POSITION])
         if problem.is_linear_regression and distances.any():
             self._least_scale = float(np.quantile(distances[distances > 0], _NEAREST)) / 10
 
     def advance(self, gap: float, passes: int) -> Array:
-        """One round, unless the gap is proved already. Returns the centred parameters."""
-        if self.proved:
+        """One round, unless it has finished. Returns the centred parameters."""
+        if self.finished:
             return self._phi
+        phi, value = self._phi, self.value
+        self._rounds += 1
+        values, residuals = self._round(passes)
+        if (
+            self.proved and self.value > value
+        ):  # The proof holds only for points that are no higher.
+            self._phi, self.value = phi, value
+        if not self.proved and self.estimate <= gap * self._scale:
+            proved = self._gap(values, residuals)
+            self.proved = proved <= gap * self._scale
+            if self._columns.threshold and proved < math.inf:
+                self.estimate = proved
+            self._last_round = self._rounds * (1 + _SHARPENING_ROUNDS)
+        sharp = self.estimate <= _SHARPER * gap * self._scale or self._rounds >= self._last_round
+        self.finished = self.proved and (sharp or not self._problem.is_linear_regression)
+        return self._phi
+
+    def _round(self, passes: int) -> tuple[Array, Array]:
+        """Sweep, and measure the new point. Returns its terms' values and residuals."""
         problem, columns, dual = self._problem, self._columns, self._dual
         shrinkage = min(len(dual.terms) / max(len(self._unsettled), 1), _MOST_SHRINKAGE)
         for _ in range(int(passes * shrinkage)):
@@ -195,11 +218,7 @@ class _Ascent:
         # Outliers inflate the objective but not the penalty, which however may end at zero.
         penalty = problem.penalty.value(self._phi[None])
         self._scale = min(self.value, _PENALTY_SCALE * penalty + self._least_scale)
-        if self.estimate <= gap * self._scale:
-            proved = self._gap(values, residuals)
-            self.proved = proved <= gap * self._scale
-            self.estimate = proved if columns.threshold and proved < math.inf else self.estimate
-        return self._phi
+        return values, residuals
 
     def is_near(self, gap: float) -> bool:
         """An estimate that is low enough, but can't be proved, is not."""
