@@ -38,6 +38,7 @@ class HostMatrix:
         self.layout: Any
         self.X, self.layout = self._sparse_layout(X) if self.is_sparse else _dense_layout(X)
         self.row_entries = self.X.nnz / max(self.n_rows, 1) if self.is_sparse else self.n_columns
+        self._last_columns: tuple[Array, Any] | None = None
 
     def block_length(self, n_outputs: int = 1, in_quarters: bool = False) -> int:
         """How many rows a pass takes at a time."""
@@ -87,6 +88,16 @@ class HostMatrix:
         if not fold(task, self.n_rows, n_parts, self.n_threads, operator.and_):
             self.check_finite()
         return out
+
+    def take_columns(self, columns: Array) -> Any:
+        """Some columns, not to be modified. The last copy of CSR is kept: it reads every entry."""
+        if len(columns) == self.n_columns:
+            return self.X
+        if not self.is_sparse:
+            return self.X[:, columns]
+        if self._last_columns is None or not np.array_equal(columns, self._last_columns[0]):
+            self._last_columns = columns.copy(), self.X[:, columns]
+        return self._last_columns[1]
 
     def take(self, rows: Array) -> Any:
         """A copy of some rows, row-major or CSR."""

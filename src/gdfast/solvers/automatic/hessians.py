@@ -130,8 +130,8 @@ class Unformed(Hessian):
         return self._evidence(self._design(columns[:-1]), columns)
 
     def _design(self, columns: Array) -> Any:
-        problem = self._problem
-        return design.centered(self.rows.matrix.X, columns, problem.center, problem.fit_intercept)
+        X, center = self.rows.matrix.take_columns(columns), self._problem.center[columns]
+        return design.centered(X, np.arange(len(columns)), center, self._problem.fit_intercept)
 
     def _offsets(self, columns: Array) -> Array:
         return np.append(self._problem.center, 0.0)[columns]
