@@ -17,6 +17,8 @@ from gdfast.solvers.automatic.models import ActiveSet, Model, Proximal, QuasiNew
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
 from gdfast.solvers.automatic.problem import Point, Problem
 
+_EASY_PASSES = 12
+
 
 @dataclass
 class Curvature:
@@ -105,7 +107,9 @@ def build(
         assert point.moments is not None
         # Two dense columns may be nearly equal, as the start and the end of a trip are.
         blocked = 1 < len(problem.dense_columns) < n and not problem.equal_scales
-        block = _from_rows(problem, point.phi, added) if blocked else None
+        # Their block costs passes at every rebuild, which an easy fit never repays.
+        pays = problem.loss.quadratic or problem.rows.n_passes >= _EASY_PASSES
+        block = _from_rows(problem, point.phi, added) if blocked and pays else None
         model = QuasiNewton(problem, Diagonal(problem, point.moments, block))
         curvature = Curvature(planner, plan, model, damping, point)
         if previous is not None and isinstance(previous.model, QuasiNewton):
