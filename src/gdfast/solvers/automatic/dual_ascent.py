@@ -179,9 +179,8 @@ class _Ascent:
         phi, value = self._phi, self.value
         self._rounds += 1
         values, residuals = self._round(passes)
-        if (
-            self.proved and self.value > value
-        ):  # The proof holds only for points that are no higher.
+        # The proof holds only for points that are no higher.
+        if self.proved and self.value > value:
             self._phi, self.value = phi, value
         if not self.proved and self.estimate <= gap * self._scale:
             proved = self._gap(values, residuals)
@@ -212,11 +211,10 @@ class _Ascent:
         self._phi[-1] = self._origin + block[-1] + inner(w[:-1], problem.center)
         self._phi[problem.dense_columns] = block[:-1]
         values = Terms(None, position, falling, rising, np.zeros(1)).values(residuals)
-        total = problem.rows.weights.total
-        self.value = values.sum() / total + problem.penalty.value(self._phi[None])
+        total, penalty = problem.rows.weights.total, problem.penalty.value(self._phi[None])
+        self.value = values.sum() / total + penalty
         self.estimate = float(np.sum(values - slopes * residuals)) / total
         # Outliers inflate the objective but not the penalty, which however may end at zero.
-        penalty = problem.penalty.value(self._phi[None])
         self._scale = min(self.value, _PENALTY_SCALE * penalty + self._least_scale)
         return values, residuals
 
