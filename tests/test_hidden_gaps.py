@@ -9,6 +9,7 @@ from scipy.sparse.linalg import lsqr
 
 import gdfast
 from tests import reference
+from tests.differential import problems
 
 SENTINEL = 9_999_999_999
 
@@ -225,3 +226,9 @@ def test_the_reported_objective_where_two_sentinels_cancel():
     w, residuals = result.coef, result.predict(X) - y
     expected = (residuals**2).mean() / 2 + 0.025 * (abs(w).sum() + w @ w / 2)
     assert result.objective == pytest.approx(expected, rel=1e-11)
+
+
+def test_l1_may_stop_one_of_two_nearly_equal_columns_at_zero():
+    problem = problems.problem(61306)  # Three classes; 12,000 words beside start and end times.
+    result = gdfast.fit(problem.X, problem.y, loss="multinomial", alpha=problem.alpha, l1_ratio=1)
+    assert result.objective == pytest.approx(0.85833225, abs=1e-8)  # The judge finds none lower.

@@ -5,9 +5,16 @@ import pytest
 from tests.differential.problems import problem
 from tests.differential.trial import trial
 
+RARE = {
+    52880: "dual ascent must go past its proof",
+    40692: "a cancelling objective needs a pass",
+    52700: "a faint ridge couples null directions with weak ones, beside timestamps",
+    61015: "the same, beside sentinels",
+    40616: "the same, with classes",
+}
 
-# The last two need dual ascent to go past its proof, and a pass for a cancelling objective.
-@pytest.mark.parametrize("seed", [*range(200), 52880, 40692])
+
+@pytest.mark.parametrize("seed", [*range(200), *RARE])
 def test_fit_is_right(seed):
     ruling, _ = trial(problem(seed))
     assert not ruling.verdict.is_bad, f"{problem(seed)}: {ruling}"

@@ -12,6 +12,9 @@ from gdfast.backends.threads import interruptibly
 
 _TRUSTED = 1e-11  # Smaller scaled curvatures are lost in a Gram matrix's rounding.
 _STRONG = 1e-4
+#: A ridge's root curvature over what rounding could fake: the least that is measurable, and the
+#: least at which rounding in the gradient makes no large step.
+_FAINT_RIDGE, _CLEAR_RIDGE = 10.0, 1e5
 _SUM_ROUNDING = 16 * EPSILON
 _SLOW_FACTOR = 1000  # Columns from which LAPACK can hold up Ctrl-C.
 
@@ -88,8 +91,8 @@ class Factor(Inverse):
         self._size, self._order = len(diagonal), np.arange(len(self._live))
         self._weak = self._null = self._idle = np.zeros((len(self._live), 0))
         self._null_curvature = null_curvature
-        #: For each idle direction, the ridge's curvature and the gradient that rounding can fake.
-        self._faint_ridge = self._faint_slope = np.zeros(0)
+        #: For each weak direction, the slope that rounding can fake, and that gets no step.
+        self._fake_slopes = np.zeros(0)
         if len(self._live) > _SLOW_FACTOR:
             interruptibly(lambda: self._decompose(hessian, evidence))
         elif len(self._live):
@@ -116,16 +119,13 @@ class Factor(Inverse):
             idle = self._idle.T @ scaled
             scaled = scaled - self._idle @ idle
             strong = self._order[: len(self._upper)]
-            step = self._weak @ (self._weak.T @ scaled)
+            slopes = self._weak.T @ scaled
+            step = self._weak @ (slopes * (np.abs(slopes) > self._fake_slopes[:, None]))
             if len(strong):
                 step[strong] += lapack.dpotrs(self._upper, scaled[strong])[0]
             step -= self._idle @ (self._idle.T @ step)
             if self._null_curvature:
                 step += self._idle @ idle / self._null_curvature
-            elif (real := np.abs(idle) > self._faint_slope[:, None]).any():
-                step += self._idle @ np.divide(
-                    idle, self._faint_ridge[:, None], 0 * idle, where=real
-                )
         result[:, self._live] = step.T * self._scale
         return result
 
@@ -163,45 +163,57 @@ class Factor(Inverse):
         basis = basis @ rotation
         trusted = curvatures > _TRUSTED * np.maximum((basis**2).sum(axis=0) / 100, 1.0)
         self._weak = basis[:, trusted] / np.sqrt(curvatures[trusted])
+        self._fake_slopes = np.zeros(trusted.sum())
         if not trusted.all():
             self._measure(basis[:, ~trusted], evidence())
 
     def _measure(self, doubtful: Array, evidence: Evidence) -> None:
+        """Add these directions to the weak ones, conjugate to all of them, or call them idle."""
         known, n_known = self._weak, self._weak.shape[1]
-        roots = evidence.root(self._unscaled(np.hstack([known, doubtful])))
+        ridge = np.sqrt(evidence.ridge[self._live])[:, None] * self._scale[:, None]
+        both = np.hstack([known, doubtful])
+        roots = np.vstack([evidence.root(self._unscaled(both)), ridge * both])
         known_roots, roots = roots[:, :n_known], roots[:, n_known:]
         # Rounding has mixed some of the weakest trusted directions in. Take them out again.
-        gram = known_roots.T @ known_roots
-        ridge = evidence.ridge[self._live] * self._scale**2
-        gram += known.T @ (ridge[:, None] * known) + 1e-6 * np.eye(n_known)
+        gram = known_roots.T @ known_roots + 1e-6 * np.eye(n_known)
         mixture = np.linalg.solve(gram, known_roots.T @ roots)
         doubtful, roots = doubtful - known @ mixture, roots - known_roots @ mixture
 
-        _, singular, rotation = np.linalg.svd(np.linalg.qr(roots, mode="r"))
-        singular = np.pad(singular, (0, len(rotation) - len(singular)))
-        doubtful = doubtful @ rotation.T
+        singular, doubtful = _principal_axes(doubtful, roots[: -len(ridge)])
         rounding = evidence.rounding[self._live] * self._scale
         noise = rounding + 30 * EPSILON / np.sqrt(_STRONG)
         real = singular > np.linalg.norm(doubtful * noise[:, None], axis=0)
         found = doubtful[:, real] / singular[real]
-        extra, found = _principal_axes(found, ridge)
-        found /= np.sqrt(1.0 + extra)
+        self._null = self._idle = np.linalg.qr(doubtful[:, ~real])[0]
+        self.terms, fakes = evidence.terms, np.zeros(real.sum())
+        if ridge.any():
+            found, fakes = self._under_ridge(found, ridge, rounding)
+        self._weak = np.hstack([known, found])
+        self._fake_slopes = np.append(self._fake_slopes, fakes)
 
-        # The ridge alone curves the null space. Where rounding could drown it, take care.
-        extra, self._null = _principal_axes(np.linalg.qr(doubtful[:, ~real])[0], ridge)
-        faked = np.linalg.norm(self._null * (rounding + EPSILON)[:, None], axis=0)
-        drowned = extra <= 1e10 * faked**2
-        self._idle, self._faint_ridge = self._null[:, drowned], extra[drowned]
-        self.terms, self._faint_slope = evidence.terms, np.full(drowned.sum(), np.inf)
-        if evidence.terms is not None:
-            fake = _SUM_ROUNDING * (evidence.terms[self._live] * self._scale) @ np.abs(self._null)
-            self._faint_slope = np.where(extra > 100 * faked**2, fake, np.inf)[drowned]
-        self._weak = np.hstack([known, found, self._null[:, ~drowned] / np.sqrt(extra[~drowned])])
+    def _under_ridge(self, found: Array, ridge: Array, rounding: Array) -> tuple[Array, Array]:
+        """Weak directions and their fake slopes, from the null space and the rows' own `found`."""
+        extra, found = _principal_axes(found, ridge * found)
+        lengths = np.sqrt(1.0 + extra**2)
+        found /= lengths
+        # The ridge couples the two, and may leave far less curvature than a null direction shows.
+        mixture = (ridge * found).T @ (ridge * self._null)
+        null = self._null - found @ mixture
+        roots, null = _principal_axes(null, np.vstack([mixture / lengths[:, None], ridge * null]))
+
+        faked = np.linalg.norm(null * (rounding + EPSILON)[:, None], axis=0)
+        clear = roots > _CLEAR_RIDGE * faked
+        guarded = self.terms is not None and not self._null_curvature
+        curved = roots > _FAINT_RIDGE * faked if guarded else clear
+        self._idle, null = np.linalg.qr(null[:, ~curved])[0], null[:, curved] / roots[curved]
+        fakes = np.zeros(null.shape[1])
+        if self.terms is not None:
+            fakes = _SUM_ROUNDING * (self.terms[self._live] * self._scale) @ np.abs(null)
+        return np.hstack([found, null]), np.append(0 * lengths, fakes * ~clear[curved])
 
 
-def _principal_axes(directions: Array, ridge: Array) -> tuple[Array, Array]:
-    """Rotate directions so that the ridge does not couple them. Return its curvatures too."""
-    if not (ridge.any() and directions.size):
-        return np.zeros(directions.shape[1]), directions
-    _, roots, rotation = np.linalg.svd(np.sqrt(ridge)[:, None] * directions, full_matrices=False)
-    return (roots * (roots > 100 * EPSILON * roots[0])) ** 2, directions @ rotation.T
+def _principal_axes(directions: Array, roots: Array) -> tuple[Array, Array]:
+    """The root curvatures and their axes. The curvature of `directions` is rootsᵀ roots."""
+    _, singular, rotation = np.linalg.svd(np.linalg.qr(roots, mode="r"))
+    singular = singular * (singular > 100 * EPSILON * singular[:1])
+    return np.pad(singular, (0, len(rotation) - len(singular))), directions @ rotation.T

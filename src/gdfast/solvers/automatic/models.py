@@ -84,10 +84,20 @@ class QuasiNewton(Model):
         side = np.where(phi != 0, np.sign(phi), -np.sign(steepest))
         free = side != 0
         free[:, -1], side[:, -1] = True, 0.0
-        pairs = [(move * free, change * free) for move, change, _ in self.pairs]
-        usable = [(s, y, curvature) for s, y in pairs if (curvature := inner(s, y)) > 0]
-        direction = -self._inverse_times(steepest, usable, free)
+        # Dense columns may be nearly equal. Stopping one alone at zero would then spoil the step.
+        dense = np.zeros(phi.shape, bool)
+        dense[:, self._problem.dense_columns] = True
+        while True:
+            pairs = [(move * free, change * free) for move, change, _ in self.pairs]
+            usable = [(s, y, curvature) for s, y in pairs if (curvature := inner(s, y)) > 0]
+            direction = -self._inverse_times(steepest * free, usable, free)
+            crossing = dense & ((phi + direction) * side < 0)
+            if not (blocked := crossing & (phi == 0)).any():
+                break
+            free &= ~blocked
         gap = abs(0.5 * inner(direction, steepest))
+        if crossing.any():
+            direction *= np.min(-phi[crossing] / direction[crossing]) * (1 + 4 * EPSILON)
         # Stopping coefficients at zero can turn a long step uphill, but never a short one.
         for _ in range(60):
             clipped = np.where((phi + direction) * side < 0, -phi, direction)

@@ -57,7 +57,7 @@ class Progress(NamedTuple):
     def allowed(self, method: Method | None = None) -> float:
         """The largest bound that counts as converged. Rounding is an excuse only at the end."""
         if method is Method.STATIONARY:
-            return max(STATIONARY_GAIN * self.scale + 100 * self.floor * self.final, 1e-300)
+            return max(STATIONARY_GAIN * self.scale + self.floor * self.final, 1e-300)
         gap = max(MARGIN * self.tol, ATTAINABLE * self.final)
         return max(gap * self.scale + self.floor * self.final, 1e-300)
 
