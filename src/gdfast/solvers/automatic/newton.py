@@ -95,10 +95,10 @@ class Newton:
 
             target = self.tol * curvature.scale(point) + curvature.floor(point)
             close = step.gap <= (10 * (target + curvature.noise(point)) if stuck else target)
+            stuck = stuck or (close and not self.rough and self._is_exhausted(step))
             if close and reason in (None, "max_iter") and (stuck or not self._creates_zeros(step)):
                 if self.rough:
                     return self._finish(step, None, may_step=False)
-                stuck = stuck or self._is_exhausted(step)
                 verdict = self.prover.check(point, self._progress(step, stuck))
                 receded = self._separate(verdict)
                 if verdict.proved:
