@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tests.differential.losses import LOSSES, RESIDUAL
+from tests.differential.losses import COUNTS, LOSSES, RESIDUAL
 
 _EPSILON = np.finfo(float).eps
 #: A score this far out has no loss left.
@@ -101,4 +101,7 @@ class Objective:
             for move in (0, shift, -shift, noise, -noise)
         )
         gap = abs((up + down - 2 * here).sum()) + np.sqrt(((above - below) ** 2).sum()) / 2
-        return Rounding(float(gap), float(abs(up - here).sum() + abs(down - here).sum()))
+        value = abs(up - here).sum() + abs(down - here).sum()
+        if self.problem.loss in COUNTS:  # A deviance is a difference of terms of up to y's size.
+            value += 16 * _EPSILON * (self.weights * self.y).sum()
+        return Rounding(float(gap), float(value))
