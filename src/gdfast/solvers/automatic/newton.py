@@ -327,7 +327,9 @@ class Newton:
         flips = not (self.problem.penalty.positive or np.array_equal(clipped, bound.step))
         for direction in [clipped, bound.step][: misjudged * (1 + flips)]:
             found = line_search.search(self.problem, before, direction, noise, None)
-            if found and found[0].value < before.value - self.tol * curvature.scale(before) - noise:
+            # `noise` is a worst case. A fall about as large as was predicted is real.
+            least = self.tol * curvature.scale(before) + min(noise, bound.gain / 4)
+            if found and found[0].value < before.value - least:
                 self.point = found[0]
                 self._restart(self.planner.after(curvature.plan))
                 return True
