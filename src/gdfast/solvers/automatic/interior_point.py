@@ -22,6 +22,7 @@ _SHORT_STEP, _MOST_SHORT_STEPS = 0.1, 4
 _PATIENCE = 10  # Steps without a smaller barrier, after which only rounding is left.
 _FAINTEST = 1e-9
 _SMALL_PIVOT = 1e-3
+_INFLATED = 30.0  # The root of a variance inflation factor.
 _REFINEMENTS = 3
 _RESERVE = 1e-8  # A relative gap that is good enough, should no better one be proved.
 _WIDEST = 1e6
@@ -66,6 +67,8 @@ class Result(NamedTuple):
     #: A typical term's distance from its position.
     spread: float
     slopes: Array
+    #: How firmly each term holds its residual where it is.
+    weights: Array
 
 
 class _Iterate(NamedTuple):
@@ -107,16 +110,19 @@ def minimize(
         # Terms as faint as L1's can be must not hide that the others' columns are nearly equal.
         widths = terms.rising - terms.falling
         weights = np.clip(widths / _median(widths[typical]), _FAINTEST, 1.0)[:, None]
-        if not (len(dense) and _is_ill_conditioned(block * weights, ridge[dense])):
+        if not len(chosen := _nearly_dependent(block * weights, ridge[dense])):
             return _follow_path(terms, ridge, offsets, start, typical, goal)
-        # The weights add a condition number of their own, and the two would multiply.
+        # The weights add a condition number of their own, and the two would multiply. The other
+        # columns stay apart, or the rounding of one far-out value would reach every row.
+        block, dense = block[:, chosen], dense[chosen]
         (basis, own), rest = (
             design.whitening(block * weights, ridge[dense]),
             np.delete(np.arange(len(start)), dense),
         )
         white = block @ basis
         first = (block @ start[dense]) @ (white * weights**2) + (ridge * start)[dense] @ basis
-        X = white if block is X else scipy.sparse.hstack([X[:, rest], white], format="csr")
+        parts = [X[:, rest], white]
+        X = np.hstack(parts) if isinstance(X, np.ndarray) else scipy.sparse.hstack(parts, "csr")
         ridge, first = np.append(ridge[rest], own), np.append(start[rest], first)
         found = _follow_path(terms._replace(X=X), ridge, 0 * ridge, first, typical, goal)
     theta = np.empty_like(start)
@@ -124,12 +130,35 @@ def minimize(
     return found._replace(theta=theta)
 
 
-def _is_ill_conditioned(X: Array, ridge: Array) -> bool:
+def with_zeros(terms: Terms, ridge: Array, offsets: Array, found: Result, zeros: Array) -> Result:
+    """Set some parameters to zero. If that costs anything, the others keep terms on their kinks."""
+    theta, rest = found.theta.copy(), np.delete(np.arange(len(ridge)), zeros)
+    theta[zeros] = 0.0
+    before = _value(terms, ridge, found.theta)
+    if _value(terms, ridge, theta) > before * (1 + _RESERVE):
+        X, lost = terms.X[:, rest], found.weights * (terms.X @ (found.theta - theta))
+        inverse = design.factor(X, found.weights, ridge[rest], offsets[rest])
+        theta[rest] += inverse.solve((lost @ X)[None])[0]
+    rise = _value(terms, ridge, theta) - before
+    return found._replace(theta=theta, gap=max(found.gap + rise, 0.0))
+
+
+def _value(terms: Terms, ridge: Array, theta: Array) -> float:
+    return terms.values(terms.X @ theta - terms.position).sum() + 0.5 * inner(ridge * theta, theta)
+
+
+def _nearly_dependent(X: Array, ridge: Array) -> Array:
+    """The columns that the others fit almost exactly, by their variance inflation."""
     gram = X.T @ X + np.diag(ridge)
     (live,) = np.nonzero(gram.diagonal())
     sizes = np.sqrt(gram.diagonal()[live])
     upper, failed = lapack.dpotrf(gram[np.ix_(live, live)] / sizes / sizes[:, None])
-    return bool(failed or upper.diagonal().min(initial=1.0) < _SMALL_PIVOT)
+    if not (failed or upper.diagonal().min(initial=1.0) < _SMALL_PIVOT):
+        return live[:0]
+    stacked = np.vstack([X, np.diag(np.sqrt(ridge))])[:, live] / sizes
+    _, singular, rotation = np.linalg.svd(np.linalg.qr(stacked, mode="r"))
+    inflation = np.linalg.norm(rotation.T / np.maximum(singular, EPSILON), axis=1)
+    return live[inflation > _INFLATED]
 
 
 def _follow_path(
@@ -146,23 +175,26 @@ def _follow_path(
     least = (
         EPSILON * width * _median(np.abs(terms.position[typical])) / 100 + EPSILON**2 * now.barrier
     )
-    best, lowest, since = Result(start, 0.0, math.inf, 0.0, 0 * terms.position), math.inf, 0
+    zeros = np.zeros(len(terms.position))
+    best, lowest, since = Result(start, 0.0, math.inf, 0.0, zeros, zeros), math.inf, 0
     for steps_left in reversed(range(max_steps + 1)):
         system = _System(terms, ridge, offsets, now)
         spread = _median(np.abs(system.residuals[typical]))
-        value = terms.values(system.residuals).sum() + 0.5 * inner(ridge * now.theta, now.theta)
+        value = _value(terms, ridge, now.theta)
         if value == 0:
-            return Result(now.theta, 0.0, 0.0, spread, 0 * system.slopes)
+            return Result(now.theta, 0.0, 0.0, spread, zeros, system.weights)
         wanted = resolution * min(width * spread, value / len(terms.position)) + least
         near = now.barrier * math.sqrt(resolution) <= wanted
         # The proof can fail in the last steps, so earlier ones are kept in reserve.
         if near or now.barrier * len(terms.position) <= _RESERVE * value or not steps_left:
-            found = Result(now.theta, value, min(system.gap(balance), value), spread, system.slopes)
-            best = found if found.gap <= best.gap else best
-            if (
-                now.barrier <= wanted
-                and found.gap <= _RESERVE * value + len(terms.position) * least
-            ):
+            gap, enough = min(system.gap(balance), value), _RESERVE * value + len(zeros) * least
+            # The earlier slopes bound this point's gap too. Of two that are good enough the later
+            # is nearer, though the gap's own rounding may hide that.
+            earlier = max(best.gap + (value - best.value), 0.0)
+            bound, slopes = (gap, system.slopes) if gap <= earlier else (earlier, best.slopes)
+            if bound <= max(best.gap, enough):
+                best = Result(now.theta, value, bound, spread, slopes, system.weights)
+            if now.barrier <= wanted and gap <= enough:
                 break
         if near:
             falling = wanted < now.barrier < lowest / 2
@@ -209,8 +241,8 @@ class _System:
         self.slopes = np.where(np.abs(now.slopes) < np.minimum(above, below), now.slopes, by_slack)
         self._beyond = self.residuals - terms.softness * self.slopes
         self._gradient = self.slopes @ terms.X + ridge * now.theta
-        self._weights = 1.0 / (terms.softness + (now.parts / now.slacks).sum(axis=0))
-        self._inverse = design.factor(terms.X, self._weights, ridge, offsets)
+        self.weights = 1.0 / (terms.softness + (now.parts / now.slacks).sum(axis=0))
+        self._inverse = design.factor(terms.X, self.weights, ridge, offsets)
 
     def step(self, least_barrier: float) -> tuple[_Iterate, float]:
         """The next iterate, and the share of the Newton step that leads there."""
@@ -236,7 +268,7 @@ class _System:
         rounding = balance * (sizes @ abs(terms.X) + self._ridge * np.abs(self._now.theta))
         for _ in range(_REFINEMENTS):
             more = -self._inverse.solve(left[None])[0]
-            move, changes = move + more, changes + self._weights * (terms.X @ more)
+            move, changes = move + more, changes + self.weights * (terms.X @ more)
             changes = np.clip(changes, -below, above)
             left = self._gradient + changes @ terms.X + self._ridge * move
             if (balanced := np.abs(left) <= rounding).all():
@@ -254,8 +286,8 @@ class _System:
         X, now = self._terms.X, self._now
         ends = now.parts + products / now.slacks
         target = ends[0] - ends[1] - self._beyond
-        theta = self._inverse.solve(((self._weights * target) @ X - self._gradient)[None])[0]
-        changes = self._weights * (X @ theta - target)
+        theta = self._inverse.solve(((self.weights * target) @ X - self._gradient)[None])[0]
+        changes = self.weights * (X @ theta - target)
         slacks = np.array([-changes, changes])
         return _Iterate(theta, (products - now.parts * slacks) / now.slacks, slacks, changes)
 

@@ -90,7 +90,7 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         if all(program.finished for program in programs):
             failure: StopReason = "stalled" if monitor.max_iter > _MOST_STEPS else "max_iter"
             reason = "tol" if all(program.proved for program in programs) else failure
-    point = point if reason == "tol" or point.value <= first.value else first
+    point = point if point.value <= first.value * (1 + gap * (reason == "tol")) else first
     return Outcome(point, reason, sum(program.gap for program in programs), None)
 
 
@@ -160,17 +160,13 @@ class _Program:
         sizes = np.sqrt((X * X).sum(axis=0)[:-1] / X.shape[0])
         sizes = np.where(sizes > 0, sizes, 1.0)
         kept = np.append(columns, len(self.phi) - 1)
-        found = interior_point.minimize(
+        program = (
             _stacked([terms._replace(X=X), *self._penalty_terms(X, sizes)]),
             np.append(np.full(len(columns), problem.penalty.l2 * total), 0.0),
             np.append(problem.center[columns], 0.0),
-            self._start[kept],
-            n_near,
-            Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], max_steps),
         )
-        self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
-        self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
-        self.phi[kept], self._reached = found.theta, found.value / total
+        goal = Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], max_steps)
+        found = interior_point.minimize(*program, self._start[kept], n_near, goal)
         if problem.penalty.l1:
             # A coefficient at zero is one that the whole of L1's slope is not needed to hold.
             held = np.abs(found.slopes[X.shape[0] :]) * sizes < _HELD * problem.penalty.l1 * total
@@ -178,7 +174,11 @@ class _Program:
             negligible = _ZERO * (
                 found.spread + (_HELD_SCALE * extent + 1e-6 * abs(found.theta[-1])) * held
             )
-            self.phi[columns[np.abs(found.theta[:-1]) * sizes <= negligible]] = 0.0
+            (zeros,) = np.nonzero(np.abs(found.theta[:-1]) * sizes <= negligible)
+            found = interior_point.with_zeros(*program, found, zeros)
+        self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
+        self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
+        self.phi[kept], self._reached = found.theta, found.value / total
         if len(kept) == len(self.phi) or found.gap == math.inf:
             return columns[:0]
         slopes = found.slopes[: X.shape[0]] / total

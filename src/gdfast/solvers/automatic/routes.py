@@ -3,7 +3,8 @@
 import functools
 import math
 
-from gdfast.arrays import Array
+from gdfast.arrays import EPSILON, Array
+from gdfast.losses import BinaryLoss
 from gdfast.solvers.automatic import dual_ascent, piecewise, small, smoothing, working_set
 from gdfast.solvers.automatic.newton import Newton, Outcome
 from gdfast.solvers.automatic.plans import Planner, Shape
@@ -12,6 +13,7 @@ from gdfast.solvers.automatic.witnesses import ATTAINABLE, MARGIN
 from gdfast.solvers.monitor import Monitor
 
 _LEAST_NORM_TOL = 1e-13
+_SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
 
 
 def relative_gap(problem: Problem, tol: float) -> float:
@@ -41,8 +43,18 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
         outcome = _newton(problem.but(allowance=allowance), start, tol, monitor)
     given_up = outcome.reason in ("stalled", "max_iter") and monitor.n_iter < monitor.max_iter
     if given_up and allowance.limit() < math.inf:
-        return piecewise.descend(problem, outcome.point.phi, gap, monitor)
-    return outcome
+        outcome = piecewise.descend(problem, outcome.point.phi, gap, monitor)
+    return _past_the_margin(problem, outcome)
+
+
+def _past_the_margin(problem: Problem, outcome: Outcome) -> Outcome:
+    """Separated classes end on the very margin, where a far-out row's rounding can hide a loss."""
+    phi = outcome.point.phi
+    rounding = _SCORE_ROUNDING * float((abs(phi[:, :-1]) @ problem.magnitude).max())
+    if not (isinstance(problem.loss, BinaryLoss) and 0 <= outcome.point.value <= rounding**2):
+        return outcome
+    further = problem.evaluate(phi * (1 + rounding))
+    return outcome._replace(point=further) if further.value <= outcome.point.value else outcome
 
 
 def _newton(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
