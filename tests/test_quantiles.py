@@ -9,7 +9,11 @@ from sklearn import linear_model, svm
 
 import gdfast
 from gdfast.losses import EpsilonInsensitive, Huber, Quantile
+from gdfast.solvers.automatic import banded
 from tests import reference, tables
+from tests.differential.judge import Verdict
+from tests.differential.problems import problem
+from tests.differential.trial import trial
 
 
 @pytest.mark.parametrize("outlier", [1e6, -1e12])
@@ -167,3 +171,57 @@ def test_a_ridge_on_more_sparse_columns_than_can_be_factored():
     best = reference.objective(options["loss"], X, y, np.append(rival.coef_, 0)[None], 1e-3)
     assert result.converged
     assert result.objective == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(61884, id="L1's zeros near an optimum of zero, epsilon-insensitive"),
+        pytest.param(63072, id="L1's zeros near an optimum of zero, quantile"),
+        pytest.param(61185, id="a gap that outliers drown in rounding"),
+        pytest.param(60069, id="sentinels on the margin of separated classes"),
+        pytest.param(41340, id="a sentinel beside nearly equal columns"),
+    ],
+)
+def test_awkward_tables(seed):
+    ruling, _ = trial(problem(seed))
+    assert ruling.verdict is Verdict.RIGHT, ruling.reason
+
+
+def windows(m, n, seed=0):
+    """Each row counts three neighbouring columns, and has a whole number as its target."""
+    rng = np.random.default_rng(seed)
+    columns = rng.permutation(n)[rng.integers(0, n - 2, (m, 1)) + np.arange(3)]
+    X = sparse.csr_array((np.ones(3 * m), (np.arange(m).repeat(3), columns.ravel())), shape=(m, n))
+    return X, np.round(X @ rng.normal(size=n) + rng.normal(size=m))
+
+
+def test_columns_whose_rows_are_all_fitted_exactly():
+    X, y = windows(250, 190)
+    result = gdfast.fit(X, y, loss="quantile")
+    rival = linear_model.QuantileRegressor(alpha=0).fit(X, y)
+    assert result.converged
+    assert result.objective == pytest.approx(abs(y - rival.predict(X)).mean() / 2, rel=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [1e-8, 1e-4])
+@pytest.mark.parametrize("m", [900, 6000])
+def test_a_band_picks_the_same_of_equal_optima_as_a_dense_factor(m, alpha, monkeypatch):
+    X, y = windows(m, 700)
+    options = {"loss": "quantile", "alpha": alpha, "l1_ratio": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(banded, "find", lambda *_: None)
+        dense = gdfast.fit(X, y, **options)
+    assert banded.find(X, np.ones(700)) is not None
+    result = gdfast.fit(X, y, **options)
+    assert result.converged
+    assert result.predict(X) == pytest.approx(dense.predict(X), abs=1e-4)
+
+
+# The optima are those that the differential tester's judge confirms, which takes it far longer.
+@pytest.mark.parametrize(("loss", "optimum"), [("quantile", 0.283482), ("hinge", 0.22562)])
+def test_l1_on_a_band_of_more_columns_than_can_be_factored(loss, optimum):
+    X, y = windows(20_000, 9000)
+    result = gdfast.fit(X, y > 0 if loss == "hinge" else y, loss=loss, alpha=1e-6, l1_ratio=1)
+    assert result.converged
+    assert result.objective == pytest.approx(optimum, rel=reference.promised_gap(loss))

@@ -5,7 +5,9 @@ corrector. Each term's dual variable is a slope that stays strictly between the 
 The residual, less what the term's parabola explains, is split into its parts above and below zero.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +16,8 @@ from scipy.linalg import lapack
 
 from gdfast.arrays import EPSILON, Array, inner
 from gdfast.backends import blas
-from gdfast.solvers.automatic import design
-from gdfast.solvers.automatic.elimination import levels_of
+from gdfast.solvers.automatic import banded, design
+from gdfast.solvers.automatic.elimination import LEAST_LEVELS, levels_of
 
 _TO_BOUNDARY = 0.9995  # The share of the longest feasible step that is taken.
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.1, 4
@@ -137,10 +139,17 @@ def with_zeros(terms: Terms, ridge: Array, offsets: Array, found: Result, zeros:
     before = _value(terms, ridge, found.theta)
     if _value(terms, ridge, theta) > before * (1 + _RESERVE):
         X, lost = terms.X[:, rest], found.weights * (terms.X @ (found.theta - theta))
-        inverse = design.factor(X, found.weights, ridge[rest], offsets[rest])
+        inverse = _factoring(X, ridge[rest], offsets[rest])(found.weights)
         theta[rest] += inverse.solve((lost @ X)[None])[0]
     rise = _value(terms, ridge, theta) - before
     return found._replace(theta=theta, gap=max(found.gap + rise, 0.0))
+
+
+def _factoring(X: Any, ridge: Array, offsets: Array) -> Callable[[Array], Any]:
+    """From weights to a factor of X's Gram matrix."""
+    band = banded.find(X, ridge) if X.shape[1] - len(levels_of(X)) > LEAST_LEVELS else None
+    factor = functools.partial(design.factor, X) if band is None else band.factor
+    return lambda weights: factor(weights, ridge, offsets)
 
 
 def _value(terms: Terms, ridge: Array, theta: Array) -> float:
@@ -175,10 +184,11 @@ def _follow_path(
     least = (
         EPSILON * width * _median(np.abs(terms.position[typical])) / 100 + EPSILON**2 * now.barrier
     )
-    zeros = np.zeros(len(terms.position))
-    best, lowest, since = Result(start, 0.0, math.inf, 0.0, zeros, zeros), math.inf, 0
+    zeros, factor = np.zeros(len(terms.position)), _factoring(terms.X, ridge, offsets)
+    best, best_barrier = Result(start, 0.0, math.inf, 0.0, zeros, zeros), math.inf
+    lowest, since = math.inf, 0
     for steps_left in reversed(range(max_steps + 1)):
-        system = _System(terms, ridge, offsets, now)
+        system = _System(terms, ridge, factor, now)
         spread = _median(np.abs(system.residuals[typical]))
         value = _value(terms, ridge, now.theta)
         if value == 0:
@@ -188,12 +198,13 @@ def _follow_path(
         # The proof can fail in the last steps, so earlier ones are kept in reserve.
         if near or now.barrier * len(terms.position) <= _RESERVE * value or not steps_left:
             gap, enough = min(system.gap(balance), value), _RESERVE * value + len(zeros) * least
-            # The earlier slopes bound this point's gap too. Of two that are good enough the later
-            # is nearer, though the gap's own rounding may hide that.
+            # The earlier slopes bound this point's gap too. Of two that are good enough, the one
+            # further along the path is nearer, though the gap's own rounding may hide that.
             earlier = max(best.gap + (value - best.value), 0.0)
             bound, slopes = (gap, system.slopes) if gap <= earlier else (earlier, best.slopes)
-            if bound <= max(best.gap, enough):
+            if gap < best.gap or (bound <= enough and now.barrier < best_barrier):
                 best = Result(now.theta, value, bound, spread, slopes, system.weights)
+                best_barrier = now.barrier
             if now.barrier <= wanted and gap <= enough:
                 break
         if near:
@@ -232,7 +243,9 @@ def _centered_start(terms: Terms, theta: Array, typical: slice, widening: float)
 class _System:
     """Newton's equations at one iterate, reduced to weighted least squares."""
 
-    def __init__(self, terms: Terms, ridge: Array, offsets: Array, now: _Iterate) -> None:
+    def __init__(
+        self, terms: Terms, ridge: Array, factor: Callable[[Array], Any], now: _Iterate
+    ) -> None:
         self._terms, self._ridge, self._now = terms, ridge, now
         self.residuals = terms.X @ now.theta - terms.position
         above, below = now.slacks
@@ -242,7 +255,7 @@ class _System:
         self._beyond = self.residuals - terms.softness * self.slopes
         self._gradient = self.slopes @ terms.X + ridge * now.theta
         self.weights = 1.0 / (terms.softness + (now.parts / now.slacks).sum(axis=0))
-        self._inverse = design.factor(terms.X, self.weights, ridge, offsets)
+        self._inverse = factor(self.weights)
 
     def step(self, least_barrier: float) -> tuple[_Iterate, float]:
         """The next iterate, and the share of the Newton step that leads there."""
@@ -264,7 +277,8 @@ class _System:
         """The duality gap, once the slopes are corrected to cancel the gradient, if they can be."""
         terms, (above, below) = self._terms, self._now.slacks
         move, changes, left = 0 * self._gradient, 0 * self.slopes, self._gradient
-        sizes = np.abs(self.slopes)
+        # A slope that should be zero, far from both its limits, has the rounding of its slacks.
+        sizes = np.abs(self.slopes) + EPSILON / balance * np.minimum(above, below)
         rounding = balance * (sizes @ abs(terms.X) + self._ridge * np.abs(self._now.theta))
         for _ in range(_REFINEMENTS):
             more = -self._inverse.solve(left[None])[0]

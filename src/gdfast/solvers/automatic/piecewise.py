@@ -17,7 +17,7 @@ from gdfast.arrays import Array, inner
 from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import stack_rows
 from gdfast.losses import BaseLoss, BinaryLoss, HuberTerm
-from gdfast.solvers.automatic import design, interior_point, smoothing
+from gdfast.solvers.automatic import banded, design, interior_point, smoothing
 from gdfast.solvers.automatic.interior_point import Goal, Terms
 from gdfast.solvers.automatic.newton import Outcome
 from gdfast.solvers.automatic.plans import Planner
@@ -39,16 +39,18 @@ _TIED_SAMPLE = 10  # Times the usual number of rows near the fit.
 _SUM_ROUNDING = 1e-12
 _HELD, _HELD_SCALE = 0.99999, 10.0
 _MOST_STEPS, _USUAL_STEPS = 200, 25
+_USUAL_ROUNDS = 3  # Of letting columns in.
 _STEP_CYCLES, _TERM_CYCLES = 1e6, 300  # Of a step, beyond its factor.
 _ZERO = 1e-9  # A penalised coefficient's effect on the scores, relative to a typical residual.
 
 
-def cost(problem: Problem) -> float:
-    """Of solving the program on all rows, in the planner's units. Infinite if it can't be."""
+def cost(problem: Problem, kept: Array | None = None, seek_band: bool = True) -> float:
+    """Of the program on all rows and the `kept` parameters, in the planner's units, or infinite."""
     if not problem.has_huber_terms:
         return math.inf
-    step = Planner(problem).unformed_cost(None, None)
-    return _USUAL_STEPS * (step + _STEP_CYCLES + _TERM_CYCLES * problem.rows.weights.n_rows)
+    rows, step = problem.rows, Planner(problem).unformed_cost(None, kept)
+    step = banded.cost(problem, step) if seek_band else step
+    return _USUAL_STEPS * (step + _STEP_CYCLES + _TERM_CYCLES * rows.weights.n_rows)
 
 
 def suits(problem: Problem) -> bool:
@@ -73,7 +75,7 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         if outcome.reason != "tol":
             return outcome
         point = outcome.point
-        if Planner(problem).unformed_cost(1, point.phi != 0) == math.inf:
+        if Planner(problem).unformed_cost(1, point.phi != 0) == math.inf == cost(problem):
             return smoothing.descend(problem, point.phi, gap, monitor)
 
     programs = [
@@ -108,12 +110,16 @@ class _Program:
         self._target, self._value, self._start = target, value, phi
         self.phi, self.gap, self._reached = phi, math.inf, 0.0
         self.finished = self.proved = False
-        # Under L1 most columns stay at zero, and are let in only when their gradient demands it.
-        self._columns = np.arange(len(phi) - 1)
-        if problem.penalty.l1 and len(phi) > _FEW_COLUMNS:
-            planner, count = Planner(problem), min(problem.rows.weights.n_rows, n_near)
+        self._columns, m = np.arange(len(phi) - 1), problem.rows.weights.n_rows
+        if len(phi) > _FEW_COLUMNS:
+            planner, count = Planner(problem), min(m, n_near)
             whole, part = (planner.unformed_cost(count, kept) for kept in (None, phi[None] != 0))
-            self._columns = np.flatnonzero(phi[:-1]) if whole > 3 * part else self._columns
+            step = min(whole, _USUAL_ROUNDS * part) if problem.penalty.l1 else whole
+            if banded.cost(problem, limit := step - _TERM_CYCLES * (m - count)) < limit:
+                n_near, tied = m, 0.0  # Merged rows would fill the band.
+            elif step < whole:
+                # Most columns stay at zero, and are let in only when their gradient demands it.
+                self._columns = np.flatnonzero(phi[:-1])
         self._n_near = max(_near_rows(len(self._columns)), 3 * n_near // 2)
         self._thetas = [problem.uncentered(phi[None])[0]]
         self._radius = self._radius_for(self._n_near)

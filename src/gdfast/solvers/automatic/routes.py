@@ -24,19 +24,20 @@ def relative_gap(problem: Problem, tol: float) -> float:
 
 
 def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
-    gap = max(relative_gap(problem, tol), ATTAINABLE)
+    gap, in_use = max(relative_gap(problem, tol), ATTAINABLE), None
     if dual_ascent.suits(problem):
-        most_passes = piecewise.cost(problem) / Planner(problem).pass_cost
+        most_passes = piecewise.cost(problem, seek_band=False) / Planner(problem).pass_cost
         outcome = dual_ascent.descend(problem, start, gap, most_passes, monitor)
         if outcome.reason != "stalled":
             return outcome
+        in_use = outcome.point.phi != 0
     if piecewise.suits(problem):
         return piecewise.descend(problem, start, gap, monitor)
     if not problem.loss.piecewise:
         return _newton(problem, start, tol, monitor)
 
     # Newton steps find a loss's kinks a few at a time, and an interior point method all at once.
-    allowance = Allowance(functools.cache(lambda: piecewise.cost(problem)))
+    allowance = Allowance(functools.cache(lambda: piecewise.cost(problem, in_use)))
     if problem.has_kinks:
         outcome = smoothing.descend(problem.but(allowance=allowance), start, gap, monitor)
     else:
