@@ -14,6 +14,8 @@ from gdfast.solvers.monitor import Monitor
 
 _LEAST_NORM_TOL = 1e-13
 _SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
+_HARMLESS = 0.1  # A share of the gap.
+_SMOOTHING_PASSES = 2000  # What smoothing costs where dual ascent is slow.
 
 
 def relative_gap(problem: Problem, tol: float) -> float:
@@ -26,11 +28,14 @@ def relative_gap(problem: Problem, tol: float) -> float:
 def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
     gap, in_use = max(relative_gap(problem, tol), ATTAINABLE), None
     if dual_ascent.suits(problem):
-        most_passes = piecewise.cost(problem, seek_band=False) / Planner(problem).pass_cost
+        pass_cost = Planner(problem).pass_cost
+        most_passes = piecewise.cost(problem, seek_band=False) / pass_cost
         outcome = dual_ascent.descend(problem, start, gap, most_passes, monitor)
         if outcome.reason != "stalled":
             return outcome
         in_use = outcome.point.phi != 0
+        if piecewise.cost(problem, in_use) < _SMOOTHING_PASSES * pass_cost:
+            return piecewise.descend(problem, outcome.point.phi, gap, monitor)
     if piecewise.suits(problem):
         return piecewise.descend(problem, start, gap, monitor)
     if not problem.loss.piecewise:
@@ -45,17 +50,18 @@ def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor)
     given_up = outcome.reason in ("stalled", "max_iter") and monitor.n_iter < monitor.max_iter
     if given_up and allowance.limit() < math.inf:
         outcome = piecewise.descend(problem, outcome.point.phi, gap, monitor)
-    return _past_the_margin(problem, outcome)
+    return _past_the_margin(problem, outcome, gap)
 
 
-def _past_the_margin(problem: Problem, outcome: Outcome) -> Outcome:
-    """Separated classes end on the very margin, where a far-out row's rounding can hide a loss."""
-    phi = outcome.point.phi
-    rounding = _SCORE_ROUNDING * float((abs(phi[:, :-1]) @ problem.magnitude).max())
-    if not (isinstance(problem.loss, BinaryLoss) and 0 <= outcome.point.value <= rounding**2):
+def _past_the_margin(problem: Problem, outcome: Outcome, gap: float) -> Outcome:
+    """Separated classes end on the very margin, where the scores' rounding can hide a loss."""
+    point = outcome.point
+    rounding = _SCORE_ROUNDING * float((abs(point.phi[:, :-1]) @ problem.magnitude).max())
+    if not (isinstance(problem.loss, BinaryLoss) and 0 <= point.loss <= rounding):
         return outcome
-    further = problem.evaluate(phi * (1 + rounding))
-    return outcome._replace(point=further) if further.value <= outcome.point.value else outcome
+    further = problem.evaluate(point.phi * (1 + rounding))
+    harmless = further.value <= point.value * (1 + _HARMLESS * gap)
+    return outcome._replace(point=further) if harmless else outcome
 
 
 def _newton(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
