@@ -181,6 +181,8 @@ def test_a_ridge_on_more_sparse_columns_than_can_be_factored():
         pytest.param(61185, id="a gap that outliers drown in rounding"),
         pytest.param(60069, id="sentinels on the margin of separated classes"),
         pytest.param(41340, id="a sentinel beside nearly equal columns"),
+        pytest.param(104208, id="timestamps on the margin of separated classes"),
+        pytest.param(102050, id="an extreme quantile on a column of many decades"),
     ],
 )
 def test_awkward_tables(seed):

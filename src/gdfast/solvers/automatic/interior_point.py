@@ -42,12 +42,6 @@ class Terms(NamedTuple):
     rising: Array
     softness: Array
 
-    @property
-    def shares(self) -> Array:
-        """Of the barrier, for each [side, term]. With them the path starts at zero slopes."""
-        limits = np.array([self.rising, -self.falling])
-        return np.where(limits.all(axis=0), 2 * limits / limits.sum(axis=0), 1.0)
-
     def values(self, residuals: Array) -> Array:
         slopes = np.fmax(np.fmin(residuals / self.softness, self.rising), self.falling)
         return slopes * (residuals - 0.5 * self.softness * slopes)
@@ -231,12 +225,11 @@ def _centered_start(terms: Terms, theta: Array, typical: slice, widening: float)
     barrier = float(np.mean((width * (np.abs(residuals) + terms.softness * width))[typical])) or 1.0
     barrier *= widening
     # The parts differ by the residual, and the slacks that they give add up to the width.
-    scaled = barrier * terms.shares / width
-    linear = np.array([residuals, -residuals]) + scaled.sum(axis=0)
-    product = np.array([-residuals, residuals]) * scaled
+    sides, scaled = np.array([residuals, -residuals]), barrier / width
+    linear, product = sides + 2 * scaled, -sides * scaled
     root = np.sqrt(linear**2 + 4 * product)
     parts = np.where(linear > 0, 0.5 * (linear + root), 2 * product / (root - linear))
-    slacks = barrier * terms.shares / parts
+    slacks = barrier / parts
     return _Iterate(theta, parts, slacks, terms.rising - slacks[0])
 
 
@@ -264,11 +257,10 @@ class _System:
         predictor = self._solve(-products)
         reached = now.moved(predictor, *self._lengths(predictor, 1.0)).barrier
         wanted = max(barrier * min(reached / barrier, 1.0) ** 3, least_barrier)
-        shares = self._terms.shares
-        step = self._solve(wanted * shares - products - predictor.parts * predictor.slacks)
+        step = self._solve(wanted - products - predictor.parts * predictor.slacks)
         if min(lengths := self._lengths(step, _TO_BOUNDARY)) < _SHORT_STEP:
             # Far from the central path the corrector misleads, and centring does better.
-            centering = self._solve(max(wanted, 0.5 * barrier) * shares - products)
+            centering = self._solve(max(wanted, 0.5 * barrier) - products)
             if min(others := self._lengths(centering, 0.9)) > min(lengths):
                 step, lengths = centering, others
         return now.moved(step, *lengths), min(lengths)
