@@ -68,6 +68,25 @@ class Csr(NamedTuple):
             put(w, j, get(w, j) + factor * get(self.values, at))
 
 
+@kernel
+def add_products(X: Csr, h: Array, places: Array, sums: Array) -> None:
+    """Add h times the product of each two entries of a row to sums[one column, places[other]].
+
+    One of the two may have no place, which is -1. Squares go to sums[column, -1].
+    """
+    width = sums.shape[1]
+    for row in range(h.size):
+        start, length = X.entries(row)
+        for p in range(start, start + length):
+            j, weighted = get(X.indices, p), get(h, row) * get(X.values, p)
+            place, at = get(places, j), (j + 1) * width - 1
+            put(sums, at, get(sums, at) + weighted * get(X.values, p))
+            for q in range(start, p):
+                other = get(X.indices, q)
+                at = other * width + place if place >= 0 else j * width + get(places, other)
+                put(sums, at, get(sums, at) + weighted * get(X.values, q))
+
+
 #: What `inspect_rows` finds, from best to worst.
 SOUND, REPEATED_COLUMN, MALFORMED = range(3)
 _INSPECTED_ROWS = 256  # Few enough to stay in the cache for a second look.

@@ -7,10 +7,12 @@ import numpy as np
 import scipy
 
 from gdfast.arrays import EPSILON, Array
+from gdfast.kernels.sparse import Csr, add_products
 from gdfast.solvers.automatic.elimination import Eliminated, levels_of
 from gdfast.solvers.automatic.factor import Evidence, Factor, Inverse
 
 _RESOLVED = 1e-13  # The least singular value, of columns scaled alike, that is not rounding.
+_BLOCK_ROWS = 2048
 
 
 def centered(X: Any, columns: Array, center: Array, intercept: bool) -> Any:
@@ -31,12 +33,21 @@ def centered(X: Any, columns: Array, center: Array, intercept: bool) -> Any:
     return chosen + sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(shift[None])
 
 
-def gram(X: Any, h: Array) -> Any:
-    """X.T @ diag(h) @ X, which is sparse if X is."""
+def gram(X: Any, h: Array, levels: range = range(0)) -> Any:
+    """X.T @ diag(h) @ X, which is sparse if X is. No row may store two of the `levels`."""
     if isinstance(X, np.ndarray) and X.shape[1] > 32 and (h >= 0).all():
         X = X * np.sqrt(h)[:, None]
         return X.T @ X  # NumPy sees the symmetry, and does half the work.
-    return X.T @ (X * h[:, None])
+    n, sparse = X.shape[1], scipy.sparse
+    if isinstance(X, np.ndarray) or n * (n - len(levels)) > X.nnz:
+        return X.T @ (X * h[:, None])
+    # Adding into an array is several times as fast as multiplying sparse matrices.
+    X, rest, places = X.tocsr(), np.delete(np.arange(n), levels), np.full(n, -1)
+    places[rest], sums = np.arange(len(rest)), np.zeros((n, len(rest) + 1))
+    add_products(Csr(X.data, X.indices, X.indptr, n), np.ascontiguousarray(h), places, sums)
+    half = sparse.csr_array(sums[:, :-1])
+    half = sparse.csr_array((half.data, rest[half.indices], half.indptr), (n, n))
+    return half + half.T + sparse.diags_array(sums[:, -1])
 
 
 def evidence(X: Any, h: Array, ridge: Array, offsets: Array, squares: Array | None) -> Evidence:
@@ -44,21 +55,27 @@ def evidence(X: Any, h: Array, ridge: Array, offsets: Array, squares: Array | No
 
     `squares` holds each row's weight times its squared slope.
     """
+    squared = X**2
 
     def magnitudes(weights: Array) -> Array:
-        return np.sqrt(weights @ (X * X) + weights.sum() * offsets**2)
+        return np.sqrt(weights @ squared + weights.sum() * offsets**2)
+
+    def root(directions: Array) -> Array:
+        scores = X @ directions
+        scores *= np.sqrt(h)[:, None]
+        # A block's triangle has the same Gram matrix, and is found without leaving the cache.
+        blocks = np.array_split(scores, len(scores) // _BLOCK_ROWS + 1)
+        return np.vstack([np.linalg.qr(block, mode="r") for block in blocks])
 
     terms = None if squares is None else magnitudes(squares)
-    return Evidence(
-        lambda v: np.sqrt(h)[:, None] * (X @ v), 4 * EPSILON * magnitudes(h), ridge, terms
-    )
+    return Evidence(root, 4 * EPSILON * magnitudes(h), ridge, terms)
 
 
 def factor(X: Any, h: Array, ridge: Array, offsets: Array, squares: Array | None = None) -> Inverse:
     """Of the Gram matrix plus `ridge` on its diagonal. For the rest see `evidence`."""
     rows = functools.partial(evidence, X, h, ridge, offsets, squares)
     if levels := levels_of(X):
-        return Eliminated(gram(X, h), ridge, np.array(levels)[:, None], rows)
+        return Eliminated(gram(X, h, levels), ridge, np.array(levels)[:, None], rows)
     hessian = gram(X, h) if isinstance(X, np.ndarray) else gram(X, h).toarray()
     np.einsum("ii->i", hessian)[:] += ridge
     return Factor(hessian, rows)

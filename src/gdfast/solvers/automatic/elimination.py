@@ -17,17 +17,21 @@ LEAST_LEVELS = 200
 _JITTER = 1e-12  # Stands in for the curvature of raising all of a level's classes alike.
 
 
-def exclusive_columns(X: Any) -> range:
-    """The longest run of columns of which no row of a CSR matrix stores two."""
+def run_ends(X: Any) -> Array:
+    """Where the longest run from each column ends, of which no row of a CSR matrix stores two."""
     X, n = X if X.has_sorted_indices else X.sorted_indices(), X.shape[1]
     columns = X.indices[: X.nnz]
-    same_row = np.ones(len(columns) + 1, bool)
-    same_row[X.indptr] = False
-    (later,) = np.nonzero(same_row)
-    ends = np.full(n, n, columns.dtype)
-    np.minimum.at(ends, columns[later - 1], columns[later])
-    ends = np.minimum.accumulate(ends[::-1])[::-1]
-    start = int(np.argmax(ends - np.arange(n)))
+    ends, following = np.full(n, n), np.empty(len(columns) + 1, np.int64)
+    following[:-1] = columns
+    following[X.indptr] = n  # A row's last entry has none.
+    np.minimum.at(ends, columns, following[1:])
+    return np.minimum.accumulate(ends[::-1])[::-1]
+
+
+def exclusive_columns(X: Any) -> range:
+    """The longest of those runs."""
+    ends = run_ends(X)
+    start = int(np.argmax(ends - np.arange(len(ends))))
     return range(start, int(ends[start]))
 
 
