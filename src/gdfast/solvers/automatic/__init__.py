@@ -22,12 +22,13 @@ def solve(
 ) -> Solution:
     """Descend until the gap to the optimum is proved to be small. `columns` are for messages."""
     problem = separation.by_single_columns(problem)
+    problem = separation.by_dropped_levels(problem) if start is None else problem
     phi = None if start is None else _admissible(problem, start)
     wanted = DEFAULT_TOL if tol is None and problem.has_kinks else max(tol or 0.0, _TIGHTEST_TOL)
     outcome = routes.descend(problem, phi, wanted, monitor)
     theta, objective = polish.finish(problem, outcome)
 
-    recessions = [each for each in (problem.recession, outcome.recession) if each is not None]
+    recessions = [each for each in (*problem.recessions, outcome.recession) if each is not None]
     reason: StopReason | None = outcome.reason
     if recessions and reason in ("tol", "stalled"):
         reason = "no_finite_optimum"

@@ -22,7 +22,7 @@ def finish(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
         if problem.loss.quadratic and not outcome.exact:
             theta = _refined(problem, point.phi, metric)
         singular = not metric.conditioning and any(f.null_space.size for f in metric.factors)
-        if singular and problem.recession is None and outcome.recession is None:
+        if singular and not problem.recessions and outcome.recession is None:
             shortest = _shortest(problem, theta, metric)
             reached = problem.evaluate(problem.centered(shortest)).value
             rounding = problem.score_rounding(theta) ** 2

@@ -69,6 +69,8 @@ class Problem:
     equal_scales: bool = False
     #: Uncentred parameters that take separated rows to where their loss has vanished.
     recession: Array | None = None
+    #: The same for the rows of a level that a one-hot encoding left out.
+    dropped: Array | None = None
     #: Newton steps give up once they have spent what another method would cost.
     allowance: Allowance | None = None
 
@@ -100,6 +102,10 @@ class Problem:
 
     def but(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
+
+    @property
+    def recessions(self) -> list[Array]:
+        return [each for each in (self.recession, self.dropped) if each is not None]
 
     @property
     def coupled(self) -> bool:
@@ -149,7 +155,7 @@ class Problem:
             if not type(self.loss).__module__.startswith("gdfast."):  # It may have any link.
                 at_guess, at_zero = (self.probe.sums(self.loss, p).loss for p in (phi, 0 * phi))
                 phi *= at_guess <= at_zero
-        return phi if self.recession is None else phi + self.centered(self.recession)
+        return sum(map(self.centered, self.recessions), phi)
 
     def uncentered(self, phi: Array) -> Array:
         theta = phi.copy()

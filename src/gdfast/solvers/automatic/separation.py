@@ -17,13 +17,17 @@ from gdfast.arrays import Array
 from gdfast.backends.host import HostRows, RowArrays
 from gdfast.kernels.block import CURVATURE
 from gdfast.losses import BaseLoss, Multinomial
+from gdfast.solvers.automatic.elimination import run_ends
 from gdfast.solvers.automatic.minorant import Bound, Flat
-from gdfast.solvers.automatic.problem import Point, Problem
+from gdfast.solvers.automatic.problem import Point, Problem, column_squares
 
 _DEPTH = 60.0  # Separated rows go on until their loss has fallen by this many factors of e.
 #: A score's move, relative to the terms that it sums: the least that is real, and the most that
 #: can be the error of a flat direction.
 _LEAST_MOVE, _MOST_ERROR = 1e-12, 1e-7
+#: One-hot groups are sought in a sample, among those that cover most rows, if X is this large.
+_ROWS_PER_LEVEL, _MOST_GROUPS, _LEAST_ENTRIES = 100, 16, 1_000_000
+_LEAST_SHARE = 1e-3  # Of the largest move. A smaller one makes a column no dearer.
 
 
 class Separation(NamedTuple):
@@ -43,20 +47,47 @@ def by_single_columns(problem: Problem) -> Problem:
     if not len(columns):
         return problem
     task = functools.partial(_tally, loss=problem.loss, k=problem.n_outputs, columns=columns)
-    tally = functools.reduce(_Tally.plus, problem.rows.map(task))
-    separates = (np.abs(tally.agreement) == tally.n_rows) & (tally.n_rows > 0)
-    if not separates.any():
-        return problem
     recession = np.zeros((problem.n_outputs, n + 1))
-    recession[:, columns] = np.sign(tally.agreement) * separates * (_DEPTH / tally.least)
+    recession[:, columns] = functools.reduce(_Tally.plus, problem.rows.map(task)).amounts()
+    if not recession.any():
+        return problem
+    recession[recession[:, -1] != 0, :-1] = 0.0  # Those outputs have no rows left to separate.
     # Centred, such a column would equal the intercept's on all the rows that still count.
     center = np.where(recession[:, :-1].any(axis=0), 0.0, problem.center)
     return dataclasses.replace(problem, recession=recession, center=center)
 
 
+def by_dropped_levels(problem: Problem) -> Problem:
+    """The problem with `dropped` set, if a level that a one-hot encoding left out is separated.
+
+    Such a level's column would be the intercept's less those of the rest of its group. `within`
+    finds it too, but only after a slow descent towards infinity.
+    """
+    rows, X = problem.rows, problem.probe.matrix.X
+    large = rows.weights.n_rows * rows.n_columns >= _LEAST_ENTRIES
+    if not (large and problem.fit_intercept and _is_unbounded(problem)):
+        return problem
+    ones = np.ravel((X == 1).sum(axis=0))
+    binary = ones == np.ravel((X != 0).sum(axis=0))
+    if not (ones[binary].any() and len(_dropped_levels(problem, X, ones, binary))):
+        return problem
+    # It takes more rows than the probe's to tell which of two adjacent groups a rare level is in.
+    X = rows.sample(min(_ROWS_PER_LEVEL * int(binary.sum()), rows.largest_sample())).matrix.X
+    if not len(levels := _dropped_levels(problem, X, ones, binary)):
+        return problem
+    task = functools.partial(_tally_levels, loss=problem.loss, k=problem.n_outputs, levels=levels)
+    dropped = functools.reduce(_Tally.plus, rows.map(task)).amounts() @ levels
+    if problem.recession is not None:
+        dropped[problem.recession[:, -1] != 0] = 0.0
+    if not dropped.any():
+        return problem
+    dropped[:, :-1] *= column_squares(rows, 0 * problem.center) > 0  # Empty ones stay.
+    return problem.but(dropped=dropped)
+
+
 def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     """The most rows that a combination of a minorant's flat directions separates, if any."""
-    if not problem.penalty.absent or _rates(problem.loss, problem.probe.y[:1], 1) is None:
+    if not _is_unbounded(problem):
         return None
     basis = _basis(problem, bound.flat)
     if not basis.shape[1]:
@@ -74,9 +105,8 @@ def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
         return None
     rows, noise = HostRows.stacked(parts, 1), max(_LEAST_MOVE, 100 * max(noises))
     margins, pinned = _margins(problem, rows, basis, noise)
-    known = np.zeros(len(pinned))  # How deep `recession` takes each row.
-    if problem.recession is not None:
-        known = _margins(problem, rows, problem.recession.reshape(-1, 1), 0.0)[0].toarray()[:, 0]
+    earlier = sum(problem.recessions, np.zeros_like(point.phi))
+    known = _margins(problem, rows, earlier.reshape(-1, 1), _LEAST_MOVE)[0].toarray()[:, 0]
     undecided = (known <= 0) & (np.diff(margins.indptr) > 0)
     found = _separate(margins[undecided], pinned[undecided], basis, problem.magnitude)
     if found is None:
@@ -84,10 +114,31 @@ def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     amounts, count = found
     theta = (basis @ amounts).reshape(problem.n_outputs, -1)
     theta[np.abs(theta) <= noise * (abs(basis) @ np.abs(amounts)).reshape(theta.shape)] = 0.0
-    if problem.recession is not None:  # Make up for what this takes from the rows known before.
-        lost = -(margins @ amounts)[known > 0] / known[known > 0]
-        theta += lost.max(initial=0.0) * problem.recession
-    return Separation(theta, count)
+    # Make up for what this takes from the rows known before.
+    lost = -(margins @ amounts)[known > 0] / known[known > 0]
+    return Separation(theta + lost.max(initial=0.0) * earlier, count)
+
+
+def _is_unbounded(problem: Problem) -> bool:
+    """Whether nothing but the data can keep the coefficients finite."""
+    return problem.penalty.absent and _rates(problem.loss, problem.probe.y[:1], 1) is not None
+
+
+def _dropped_levels(problem: Problem, X: Any, ones: Array, binary: Array) -> Array:
+    """Parameters that score 1 less a one-hot group of X, for those that separate the probe's rows.
+
+    `ones` counts them in each of the probe's columns, of which the `binary` hold nothing else.
+    """
+    ends = run_ends(scipy.sparse.csr_array(X == 1 if isinstance(X, np.ndarray) else X))
+    starts, columns = [0], np.arange(len(ends))
+    while ends[starts[-1]] < len(ends):
+        starts.append(ends[starts[-1]])
+    covered = np.add.reduceat(ones * binary, starts)
+    first = np.array(starts)[np.argsort(-covered)[: min(np.count_nonzero(covered), _MOST_GROUPS)]]
+    members = binary & (first[:, None] <= columns) & (columns < ends[first, None])
+    levels = np.column_stack([-1.0 * members, np.ones(len(first))])
+    seen = _tally_levels(problem.probe, problem.loss, problem.n_outputs, levels)
+    return levels[(np.abs(seen.agreement) == seen.n_rows).any(axis=0)]
 
 
 def _candidates(problem: Problem) -> Array:
@@ -118,6 +169,11 @@ class _Tally(NamedTuple):
         least = np.minimum(self.least, other.least)
         return _Tally(self.n_rows + other.n_rows, self.agreement + other.agreement, least)
 
+    def amounts(self) -> Array:
+        """[output, column]: what takes the column's rows to full depth, if it separates them."""
+        separates = np.abs(self.agreement) == self.n_rows
+        return np.sign(self.agreement) * separates * (_DEPTH / self.least)
+
 
 def _rates(loss: BaseLoss, y: Array, k: int) -> Array | None:
     """`BaseLoss.recession`, for [row, output]."""
@@ -128,36 +184,41 @@ def _rates(loss: BaseLoss, y: Array, k: int) -> Array | None:
 
 def _tally(rows: HostRows, loss: BaseLoss, k: int, columns: Array) -> _Tally:
     """The intercept's column is the one after X's last."""
-    X, rates = rows.matrix.X, _rates(loss, rows.y, k)
-    assert rates is not None
-    counted = rows.row_weights > 0
-    sides = np.column_stack([np.sign(rates) * counted[:, None], counted])
+    X, (sides, rate) = rows.matrix.X, _sides(rows, loss, k)
     own = columns[columns < rows.n_columns]
-    sums, least = np.zeros((k + 1, len(columns))), np.ones(len(columns))
-    sums[:, len(own) :] = sides.sum(axis=0)[:, None]
+    sums, least = np.zeros((k + 1, rows.n_columns + 1)), np.full(rows.n_columns + 1, np.inf)
+    sums[:, -1], least[-1] = sides.sum(axis=1), 1.0
     if rows.matrix.is_sparse and len(own):
-        entries = X[:, own].tocoo()
-        entries.eliminate_zeros()
-        least[: len(own)] = np.inf
-        np.minimum.at(least, entries.col, np.abs(entries.data, dtype=np.float64))
-        signs = entries.sign()
-        sums[:-1, : len(own)], sums[-1, : len(own)] = (
-            sides.T[:-1] @ signs,
-            sides[:, -1] @ abs(signs),
-        )
+        signs = scipy.sparse.csr_array((np.sign(X.data, dtype=float), X.indices, X.indptr), X.shape)
+        sums[:-1, :-1] = sides[:-1] @ signs
+        signs.data **= 2
+        sums[-1, :-1] = sides[-1] @ signs
+        size = np.abs(X.data[: X.nnz], out=np.empty(X.nnz))
+        size[size == 0] = np.inf
+        np.minimum.at(least, X.indices[: X.nnz], size)
     elif len(own):
-        least[: len(own)], length = np.inf, max(rows.largest_sample() // 32, 1)
+        length = max(rows.largest_sample() // 32, 1)
         for start in range(0, len(X), length):
-            block, side = X[start : start + length, own], sides[start : start + length]
+            block, side = X[start : start + length, own], sides[:, start : start + length]
             signs, size = np.sign(block), np.abs(block)
-            sums[:-1, : len(own)] += side.T[:-1] @ signs
-            sums[-1, : len(own)] += side[:, -1] @ np.abs(signs)
-            np.minimum(
-                least[: len(own)],
-                size.min(0, where=size > 0, initial=np.inf),
-                out=least[: len(own)],
-            )
-    return _Tally(sums[-1], sums[:-1], least * np.abs(rates).min(where=rates != 0, initial=1.0))
+            sums[:-1, own] += side[:-1] @ signs
+            sums[-1, own] += side[-1] @ np.abs(signs)
+            least[own] = np.minimum(least[own], size.min(0, where=size > 0, initial=np.inf))
+    return _Tally(sums[-1, columns], sums[:-1, columns], rate * least[columns])
+
+
+def _tally_levels(rows: HostRows, loss: BaseLoss, k: int, levels: Array) -> _Tally:
+    """For the scores of the parameters `levels`. Any but 0 and 1 count as disagreeing."""
+    scores, (sides, rate) = rows.matrix.scores(levels), _sides(rows, loss, k)
+    return _Tally(sides[-1] @ (scores != 0), sides[:-1] @ (scores == 1), np.full(len(levels), rate))
+
+
+def _sides(rows: HostRows, loss: BaseLoss, k: int) -> tuple[Array, float]:
+    """The signs of the rates[output, row] and then 1, for rows with weight; and the least rate."""
+    rates, counted = _rates(loss, rows.y, k), rows.row_weights > 0
+    assert rates is not None
+    sides = np.vstack([np.sign(rates.T), counted]) * counted
+    return sides, np.abs(rates).min(where=rates != 0, initial=1.0)
 
 
 def _basis(problem: Problem, flat: Sequence[Flat]) -> Any:
@@ -258,17 +319,23 @@ def _separate(
     if widest is None or not (separated := rewards @ widest[n_directions:] > 0.5).any():
         return None
 
-    # Of all ways to separate those, the one of least L1 norm involves the fewest columns.
+    # Of all ways to separate those, the one of least L1 norm involves few columns.
     sizes = np.resize(np.append(np.where(magnitude > 0, magnitude, 1.0), 0.0), basis.shape[0])
     moves = sparse.csr_array(basis * units * sizes[:, None])
     moves = moves[np.diff(moves.indptr) > 0]
     moves, norms = moves / abs(moves).max(), sparse.eye_array(moves.shape[0])
     terms = sparse.block_array([[scaled, None], [moves, norms], [-moves, norms]])
-    spare = np.zeros(2 * moves.shape[0], bool)
-    cost = np.repeat([0.0, 1.0], [n_directions, moves.shape[0]])
-    least = np.append(separated, spare).astype(float)
-    fewest = _linear_program(cost, terms, least, np.append(pinned, spare), (-np.inf, np.inf))
-    amounts = units * (widest if fewest is None else fewest)[:n_directions]
+    spare, costs = np.zeros(2 * moves.shape[0], bool), np.ones(moves.shape[0])
+    least, best = np.append(separated, spare).astype(float), widest
+    for _ in range(2):
+        cost = np.append(np.zeros(n_directions), costs)
+        found = _linear_program(cost, terms, least, np.append(pinned, spare), (-np.inf, np.inf))
+        if found is None:
+            break
+        # Columns that only widen a narrow margin move little, and drop out once they are dear.
+        best, used = found, found[n_directions:]
+        costs = 1 / np.maximum(used / max(used.max(), 1e-300), _LEAST_SHARE) ** 2
+    amounts = units * best[:n_directions]
     return amounts * _DEPTH / (margins @ amounts)[separated[same]].min(), int(separated[same].sum())
 
 

@@ -87,7 +87,7 @@ def suits(problem: Problem) -> bool:
     rows, n, k = problem.rows, problem.rows.n_columns, problem.n_outputs
     if not isinstance(rows, HostRows) or rows.matrix.is_sparse or k * (n + 1) > _MAX_PARAMETERS:
         return False
-    if problem.recession is not None:
+    if problem.recessions:
         return False
     pairs = k * (k + 1) // 2 if problem.coupled else k
     cycles = rows.matrix.n_rows * pairs * (0.085 * n * n + 1.5 * n + 20)
