@@ -10,6 +10,7 @@ RARE = {
     40692: "a cancelling objective needs a pass",
     52700: "a faint ridge couples null directions with weak ones, beside timestamps",
     61015: "the same, beside sentinels",
+    203599: "the shortest of many exact fits must be refined again",
     40616: "the same, with classes",
 }
 

@@ -24,6 +24,8 @@ def finish(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
         singular = not metric.conditioning and any(f.null_space.size for f in metric.factors)
         if singular and not problem.recessions and outcome.recession is None:
             shortest = _shortest(problem, theta, metric)
+            if problem.loss.quadratic:  # A long move along the null space costs digits.
+                shortest = _refined(problem, problem.centered(shortest), metric)
             reached = problem.evaluate(problem.centered(shortest)).value
             rounding = problem.score_rounding(theta) ** 2
             exact_fit = value <= 1e3 * rounding
