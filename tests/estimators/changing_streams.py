@@ -20,8 +20,6 @@ from sklearn.preprocessing import StandardScaler
 import gdfast
 
 FAR_WORSE = 0.25  # See `shortfall`.
-#: `fit` leaves no moments, so the stream cannot answer for these.
-ACROSS_FIT = "after fit, on rows that may be unlike the next ones"
 EPSILON = 0.1
 #: Each row's loss for scores z[row, output]. Classes come as y[row, output] = ±1.
 REGRESSION = {
@@ -115,7 +113,7 @@ class Case(NamedTuple):
     @property
     def kind(self):
         if self.fitted:
-            return "after fit" if self.fitted < self.steady else ACROSS_FIT
+            return "after fit" + " across a change" * (self.fitted >= self.steady)
         return "plain" if self.options.get("fit_intercept", True) else "no intercept"
 
     @property

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gdfast import SGDClassifier, SGDRegressor
+from gdfast.solvers.online import Summary
 from tests.estimators import changing_streams, stored
 from tests.estimators.models import assert_same_model, base_data
 
@@ -32,11 +33,9 @@ def counts(m):
     return rng, X, rng.poisson(np.exp(0.5 + X @ [0.4, -0.3, 0]))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 2124, 2170, 2456, 2462, 2576, 2714])
 def test_no_stream_ends_far_worse_than_the_reference(seed):
     case = changing_streams.draw(seed)
-    if case.kind == changing_streams.ACROSS_FIT:
-        case = case._replace(fitted=0)
     assert changing_streams.shortfall(case) < changing_streams.FAR_WORSE, case.name
 
 
@@ -114,6 +113,86 @@ def test_a_change_after_fit_leaves_the_optimum_of_all_rows(layout, loss, factor,
 
 
 @LAYOUTS
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+@pytest.mark.parametrize(
+    ("rows", "factor", "shift"),
+    [(slice(200, None), 1, 1e6), (slice(2000), 1e4, 0), (slice(2000, None), 1e4, 0)],
+)
+def test_a_change_among_the_rows_of_fit_is_remembered(layout, loss, rows, factor, shift):
+    rng, X, _ = counts(4000)
+    y = X @ [1, 2, 3] + 0.3 * rng.normal(size=len(X))
+    X[rows, 0] = factor * X[rows, 0] + shift
+    model = SGDRegressor(loss, epsilon=1.0)
+    best = clone(model).fit(X, y).score(X, y)
+    feed(model.fit(layout(X[:2000]), y[:2000]), layout(X[2000:]), y[2000:], 50)
+    assert model.score(layout(X), y) > best - 0.02
+
+
+@LAYOUTS
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+@pytest.mark.parametrize("n_fitted", [1000, 150_000], ids=["all read", "sampled"])
+@pytest.mark.parametrize(
+    ("column", "value"), [(0, 400), (0, 9999999999), (2, 9999999999)], ids=["far", "used", "idle"]
+)
+def test_one_far_out_row_in_fit_holds_its_coefficient_down(layout, loss, n_fitted, column, value):
+    _, X, y = counts(n_fitted + 20_000)
+    X[7, column], y[7] = value, 2
+    model = SGDRegressor(loss).fit(layout(X[:n_fitted]), y[:n_fitted])
+    feed(model, layout(X[n_fitted:]), y[n_fitted:], 1000)
+    ours, best = (
+        changing_streams.LOSSES[loss](rows @ m.coef_ + m.intercept_, y).mean()
+        for m, rows in ((model, layout(X)), (clone(model).fit(X, y), X))
+    )
+    assert ours < 1.02 * best
+
+
+@LAYOUTS
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_fit_summarizes_many_ordinary_rows_from_a_sample(layout, penalty):
+    _, X, y = counts(60_000)
+    model = SGDRegressor(penalty=penalty, alpha=0.3).fit(layout(X + 50), y)
+    assert Summary(*model._resumption["summary"]).sampled
+
+
+def test_least_squares_after_fit_is_the_optimum_of_all_rows():
+    rng, X, y = counts(600)
+    X[:, 1] += 30 * X[:, 0] + np.arange(600)
+    weights = rng.uniform(0, 5, 600)
+    model = SGDRegressor(alpha=0.1).fit(X[:300], y[:300], sample_weight=weights[:300])
+    model.partial_fit(X[300:], y[300:], weights[300:])
+    assert_same_model(model, clone(model).fit(X, y, sample_weight=weights), 1e-6)
+
+
+def test_the_difference_of_near_copies_among_many_columns_is_learnt_after_fit():
+    rng = np.random.default_rng(0)
+    X, wait = rng.normal(size=(20_000, 70)), rng.normal(size=20_000)
+    X[:, 1] = X[:, 0] + 1e-4 * wait
+    y = np.where(np.arange(20_000) < 500, 0, wait)
+    model = SGDRegressor(penalty=None).fit(X[:500], y[:500])
+    assert feed(model, X[500:], y[500:], 200).score(X, y) > 0.95
+
+
+@LAYOUTS
+def test_a_sentinel_on_the_right_side_in_fit_keeps_its_coefficient_until_one_is_not(layout):
+    rng, X, _ = counts(4000)
+    y = X[:, 0] + X[:, 1] + 0.3 * rng.normal(size=4000) > 0
+    X[:, 0] += 20
+    X[[100, 3900], 0], y[[100, 3900]] = 9999999999, [True, False]
+    model = SGDClassifier().fit(layout(X[:2000]), y[:2000])
+    assert feed(model, layout(X[2000:3900]), y[2000:3900], 10).score(layout(X), y) > 0.9
+    scores = feed(model, layout(X[3900:]), y[3900:], 10).decision_function(layout(X))
+    assert np.maximum(1 - np.where(y, scores, -scores), 0).mean() < 1
+
+
+def test_near_copies_in_a_wide_fit_may_part():
+    rng, X, _ = counts(4000)
+    y = X[:, 0] + 0.3 * rng.normal(size=4000) + 0.1 * X[:, 2] * (np.arange(4000) < 3900)
+    X[:, 2] = X[:, 1] + X[:, 2] * np.where(np.arange(4000) < 3900, 0.01, 0.5)
+    model = SGDRegressor(penalty=None).fit(wide(X[:3500]), y[:3500])
+    assert feed(model, wide(X[3500:]), y[3500:], 50).score(wide(X), y) > 0.85
+
+
+@LAYOUTS
 @pytest.mark.parametrize("chunk", [1, 100])
 def test_counts_recover_from_a_start_that_blows_up(layout, chunk):
     _, X, y = counts(3000)
@@ -135,14 +214,16 @@ def test_rare_large_targets_do_not_pass_for_divergence():
 @LAYOUTS
 @pytest.mark.parametrize("loss", ["squared_error", "poisson"])
 @pytest.mark.parametrize("chunk", [2, 20, 500])
-def test_a_stored_stream_holds_no_value_of_any_row(layout, loss, chunk):
+@pytest.mark.parametrize("fits_first", [False, True])
+def test_a_stored_stream_holds_no_value_of_any_row(layout, loss, chunk, fits_first):
     rng, X, y = counts(500)
     X[0] = X[1:chunk].mean(axis=0) + 0.01  # The first center, with no cause to move.
     X[[10, 400], 1], y = [40.123, -1234.567], y + rng.random(500)
     values = np.append(X, y).view(np.uint64)
     model = SGDRegressor(loss)
     for start in range(0, 500, chunk):
-        model.partial_fit(layout(X[start : start + chunk]), y[start : start + chunk])
+        learn = model.fit if fits_first and not start else model.partial_fit
+        learn(layout(X[start : start + chunk]), y[start : start + chunk])
         data = pickle.dumps(model)
         at_every_byte = np.ndarray(len(data) - 7, np.uint64, data, strides=1)
         assert not np.isin(values, at_every_byte[at_every_byte > 0]).any()

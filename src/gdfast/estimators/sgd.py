@@ -100,9 +100,10 @@ class SGDRegressor(LinearRegressor, SGDModel):
         table, y, loss = self._read(X, y, sample_weight), tables.read_targets(y), self._loss()
         tasks, n_outputs = self._tasks(y, sample_weight)
         start = self._start(table, n_outputs, coef_init, intercept_init)
-        fit, runs = self._train(table, tasks, loss, start, self._split(table, y, "ShuffleSplit"))
+        split = self._split(table, y, "ShuffleSplit")
+        fit, runs, summary = self._train(table, tasks, loss, start, split)
         self._adopt(table, fit)
-        self._remember(runs)
+        self._remember(runs, summary=summary)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -219,9 +220,10 @@ class SGDClassifier(LinearClassifier, SGDModel):
         loss = self._loss_for(labels)
         start = self._start(table, len(_positives(labels)), coef_init, intercept_init)
         split = self._split(table, labels.codes, "StratifiedShuffleSplit")
-        fit, runs = self._train(table, self._tasks(labels, sample_weight, loss), loss, start, split)
+        tasks = self._tasks(labels, sample_weight, loss)
+        fit, runs, summary = self._train(table, tasks, loss, start, split)
         self._adopt(table, fit)
-        self._remember(runs)
+        self._remember(runs, summary=summary)
         self.classes_ = labels.classes
         return self
 

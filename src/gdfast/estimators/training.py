@@ -9,6 +9,7 @@ import numpy as np
 from gdfast import fitting, loading, losses
 from gdfast.arrays import Array
 from gdfast.backends.base import Rows
+from gdfast.backends.host import HostRows
 from gdfast.backends.matrix import check_finite
 from gdfast.estimators import fits, parameters, tables
 from gdfast.estimators.base import Sparsifiable
@@ -109,8 +110,8 @@ class SGDModel(Sparsifiable, ABC):
         loss: BaseLoss,
         start: Array | None,
         split: tuple[Array, Array] | None,
-    ) -> tuple[Fit, list[Progress]]:
-        steps, runs = self._steps(loss), []
+    ) -> tuple[Fit, list[Progress], online.Summary | None]:
+        steps, penalty, runs, summary = self._steps(loss), self._penalty(), [], None
         training = self._placed(table if split is None else table._replace(X=table.X[split[0]]))
         for task in tasks:
             score = None
@@ -119,8 +120,12 @@ class SGDModel(Sparsifiable, ABC):
                 task = task.take(split[0])
             dataset = self._load(training, task.y, task.weights, loss)
             own_start = None if start is None else start[task.outputs]
-            runs.append(self._run(dataset, loss, steps, own_start, score))
-        return Fit.joined([fit for fit, _ in runs]), [progress for _, progress in runs]
+            fit, progress = self._run(dataset, loss, steps, own_start, score)
+            runs.append((fit, progress))
+            if steps is None and isinstance(dataset.rows, HostRows):  # Elsewhere a sample is dear.
+                with np.errstate(all="ignore"):
+                    summary = online.summarize(dataset.rows, fit.theta, loss, penalty, summary)
+        return Fit.joined([fit for fit, _ in runs]), [progress for _, progress in runs], summary
 
     def _judge(self, X: Any, held_out: Task) -> Callable[[Array], float]:
         if held_out.weights is not None and not held_out.weights.any():
@@ -162,10 +167,20 @@ class SGDModel(Sparsifiable, ABC):
             "steps_done": rows.weights.n_rows,
         }
 
-    def _remember(self, runs: list[Progress], stream: Progress | None = None) -> None:
+    def _remember(
+        self,
+        runs: list[Progress],
+        stream: Progress | None = None,
+        summary: online.Summary | None = None,
+    ) -> None:
         self.n_iter_ = len(self.history_)
         self.t_ = 1.0 + max(run["steps_done"] for run in ([stream] if stream else runs))
-        self._resumption = {"shown": self._theta(), "runs": runs, "stream": stream}
+        self._resumption = {
+            "shown": self._theta(),
+            "runs": runs,
+            "stream": stream,
+            "summary": tuple(summary or ()),
+        }
 
     # partial_fit
 
@@ -214,7 +229,7 @@ class SGDModel(Sparsifiable, ABC):
                 result, progress = Fit(theta[task.outputs], np.empty(0)), start
             else:
                 if steps is None:
-                    result, stream = self._learn(rows, loss, saved["stream"], theta, steps_done)
+                    result, stream = self._learn(rows, loss, saved, theta, steps_done)
                 else:
                     result, progress = steps.resume(rows, start)
             results.append(result)
@@ -234,12 +249,12 @@ class SGDModel(Sparsifiable, ABC):
         self._remember(runs and _in_step(runs), stream)
 
     def _learn(
-        self, rows: Rows, loss: BaseLoss, saved: Progress | None, theta: Array, steps_done: int
+        self, rows: Rows, loss: BaseLoss, saved: Progress, theta: Array, steps_done: int
     ) -> tuple[Fit, Progress]:
         stream = (
-            online.Stream.restored(saved)
-            if saved
-            else online.Stream.starting_at(theta, steps_done, rows, loss)
+            online.Stream.restored(saved["stream"])
+            if saved["stream"]
+            else online.Stream.starting_at(theta, steps_done, saved.get("summary", ()), rows, loss)
         )
         penalty = self._penalty()
         with np.errstate(all="ignore"):

@@ -227,11 +227,13 @@ def center_sparse_rows(data: Data, center: Array, filled: Array, out: Csr, sums:
 
 
 @kernel
-def add_squares(centered: Array, weights: Array, first: Array, second: Array) -> None:
-    for row in range(len(centered)):
-        x, weight = centered[row], weights[row]
+def center_dense_rows(X: Array, center: Array, weights: Array, first: Array, second: Array) -> None:
+    """Subtract `center` in place, and add to the columns' weighted sums and sums of squares."""
+    for row in range(len(X)):
+        x, weight = X[row], weights[row]
         for j in range(len(x)):
-            entry = get(x, j)
+            entry = get(x, j) - get(center, j)
+            put(x, j, entry)
             put(first, j, get(first, j) + weight * entry)
             put(second, j, get(second, j) + weight * entry * entry)
 

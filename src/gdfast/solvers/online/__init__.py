@@ -7,7 +7,8 @@ curvature itself, so there a Newton step keeps the model at the optimum of all t
 
 Three safeguards keep SGD near the optimum of all rows when a column changes midway: `jumps`
 deals with the moment of the change, `history` with the rows before it, and `far_out` with single
-values. `prior` deals with a start from `fit`, and `divergence` is the last resort.
+values. `summary`, `prior` and `fallback` deal with a start from `fit`. `divergence` is the last
+resort.
 """
 
 import math
@@ -22,6 +23,7 @@ from gdfast.solvers.online import (
     averaged_sgd,
     coordinates,
     divergence,
+    fallback,
     far_out,
     history,
     jumps,
@@ -31,8 +33,9 @@ from gdfast.solvers.online import (
 )
 from gdfast.solvers.online.pieces import Piece, pieces
 from gdfast.solvers.online.state import Stream
+from gdfast.solvers.online.summary import Summary, summarize
 
-__all__ = ["Stream", "learn"]
+__all__ = ["Stream", "Summary", "learn", "summarize"]
 
 
 def learn(
@@ -47,10 +50,14 @@ def learn(
     call = _Call(stream, rows, loss, penalty, fit_intercept)
     exact = loss.quadratic and stream.knows_covariance and not penalty.l1
     for piece in (piece for chunk in rows.in_order() for piece in pieces(chunk, stream)):
+        if stream.n_rows == 0 and stream.fitted:
+            prior.adopt(stream, piece, loss, penalty, fit_intercept)
         if stream.n_rows == 0 and stream.prior_rows:
             prior.drop_if_refuted(stream, piece, loss)
         if stream.n_rows == 0 and fit_intercept:
             coordinates.anchor(stream, piece, loss)
+        if stream.fitted:
+            prior.correlate(stream)
         (call.solve if exact else call.descend)(piece)
     if exact:
         return stream, stream.unscaled(stream.average())
@@ -94,6 +101,8 @@ class _Call(NamedTuple):
                 self.descend(half)
             return
         due = stream.n_rows >= stream.renewal_due or (decorrelate and not stream.precision.size)
+        if stream.fallback:
+            fallback.review(stream, piece, self.loss, jumped)
         if jumped:
             jumps.adapt(stream, piece, self.loss, self.fit_intercept)
         else:

@@ -4,11 +4,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array
-from gdfast.kernels.sparse import Csr
 from gdfast.losses import BaseLoss
 from gdfast.penalty import Penalty
 from gdfast.solvers.online.matrices import cholesky, mirrored, nonzero, outer
-from gdfast.solvers.online.pieces import Piece
+from gdfast.solvers.online.pieces import Piece, leading_row
 from gdfast.solvers.online.state import Stream
 
 _GROWTH = 1.5  # Renewals grow rare as the moments settle.
@@ -17,12 +16,7 @@ _NEAR_THE_MEAN = 0.1  # A squared distance, in the columns' standard deviations.
 
 def anchor(stream: Stream, piece: Piece, loss: BaseLoss) -> None:
     """Centre on the first row, so that no offset swamps the moments, and start near y."""
-    X, stream.center = piece.X, np.zeros_like(stream.center)
-    if isinstance(X, Csr):
-        row = slice(*X.indptr[:2])
-        stream.center[X.indices[row]] = X.values[row]
-    else:
-        stream.center[:] = X[0]
+    stream.center = leading_row(piece.X)
     stream.theta[:, -1] += stream.theta[:, :-1] @ stream.center
     if stream.age == 0 and not stream.theta.any():
         stream.theta[:, -1] = loss.constant_score(piece.y)

@@ -73,10 +73,39 @@ def tally(stream: Stream, piece: Piece, excess: Array, loss: BaseLoss) -> None:
         return
     furthest = np.argsort(-squares[i, j])[:_MOST_COLUMNS]
     i, j = i[furthest], j[furthest]
+    _tabulate(stream, columns[j], X[i, j], piece.weights[rows[i]], scores[i], y[i], loss)
 
-    x, weights = X[i, j], piece.weights[rows[i]]
-    pulls, at = _with_room(stream, columns[j], x)
-    slopes = _slopes(loss, scores[i], y[i], np.outer(x * pulls.units[at], _LADDER))
+
+def tally_extremes(stream: Stream, extremes: Array, loss: BaseLoss) -> None:
+    """Add centred extremes[side, column] of unknown rows, as if the model were right about them."""
+    squares = _squared_deviations(stream, np.arange(len(stream.center)), extremes)
+    sides, columns = np.nonzero(squares > threshold(stream))
+    if columns.size:
+        furthest = np.argsort(-squares[sides, columns])[:_MOST_COLUMNS]
+        x, columns = extremes[sides, columns][furthest], columns[furthest]
+        scores = np.tile(stream.theta[:, -1], (len(x), 1))
+        y = loss.mean(scores + (stream.theta[:, columns] * stream.scale[columns] * x).T)
+        weights = np.full(len(x), stream.weight / stream.n_rows)
+        _tabulate(stream, columns, x, weights, scores, y, loss)
+
+
+def rounded(x: Array) -> Array:
+    """Away from zero to a rung, which gives no value away."""
+    return np.sign(x) * _RUNG ** np.ceil(np.log(np.abs(x)) / np.log(_RUNG))
+
+
+def _tabulate(
+    stream: Stream,
+    columns: Array,
+    x: Array,
+    weights: Array,
+    scores: Array,
+    y: Array,
+    loss: BaseLoss,
+) -> None:
+    """Add centred values of these columns, whose rows have `scores` without them."""
+    pulls, at = _with_room(stream, columns, x)
+    slopes = _slopes(loss, scores, y, np.outer(x * pulls.units[at], _LADDER))
     np.add.at(pulls.slopes, at, (weights * x)[:, None, None] * slopes)
     np.add.at(pulls.squares, at, weights * x**2)
     stream.pulls = tuple(pulls)
@@ -104,7 +133,7 @@ def _with_room(stream: Stream, columns: Array, x: Array) -> tuple[Pulls, Array]:
     old = Pulls(*stream.pulls) if stream.pulls else None
     every = np.union1d(columns, old.columns) if old else np.unique(columns)
     at, (reach, squares) = every.searchsorted(columns), np.zeros((2, len(every)))
-    np.maximum.at(reach, at, _RUNG ** np.ceil(np.log(np.abs(x)) / np.log(_RUNG)))
+    np.maximum.at(reach, at, rounded(np.abs(x)))
     slopes = np.zeros((len(every), len(stream.theta), len(_LADDER)))
     pulls = Pulls(every, reach, squares, stream.score_error() / reach, slopes)
     if old:

@@ -78,6 +78,11 @@ def review(stream: Stream, fit_intercept: bool) -> None:
             set_aside(stream, blended_average(stream), old.columns[fallen], fit_intercept)
         elif past and _largest_share(past, old) < _NEGLIGIBLE_SHARE:
             stream.past = ()
+    mark(stream)
+
+
+def mark(stream: Stream) -> None:
+    """Note the moments that the next review compares with."""
     stream.reviewed = tuple(_Summary.of(stream, np.flatnonzero(stream.is_common(slice(None)))))
 
 

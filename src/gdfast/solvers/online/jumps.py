@@ -23,8 +23,6 @@ _HARM = 20.0
 _RISK, _ODDS = 0.1, 100.0
 #: Growth in the mean loss that shows that there is something new to learn.
 _SURPRISE = 2.0
-#: Rows for each dimension: enough for stable steps, and few enough to be soon outweighed.
-_RESTART_AGE = 10
 _LOCATED_WITHIN = 0.01  # Of the stream.
 
 
@@ -80,7 +78,7 @@ def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> 
     if refuted:
         stream.theta, stream.lag = shrunk, np.zeros_like(shrunk)
     if outdated:
-        stream.shorten_average(int(_RESTART_AGE * stream.dimension))
+        stream.restart_average()
 
 
 def _in_a_common_column(stream: Stream) -> bool:

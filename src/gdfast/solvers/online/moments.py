@@ -36,8 +36,8 @@ def centered_copy(piece: Piece, center: Array) -> tuple[RowMajor | Csr, tuple[An
     """A copy less the center, and its columns' visits, sums and sums of squares."""
     X, n, count = piece.X, len(center), len(piece.y)
     if not isinstance(X, Csr):
-        X, first, second = np.subtract(X, center, order="C"), np.zeros(n), np.zeros(n)
-        kernels.add_squares(X, piece.weights, first, second)
+        X, first, second = np.array(X, np.float64, order="C"), np.zeros(n), np.zeros(n)
+        kernels.center_dense_rows(X, center, piece.weights, first, second)
         return RowMajor(X.ravel(), n, n), (count, first, second)
     filled, sums = np.flatnonzero(center != 0), np.zeros((n, 4))
     size = int(X.indptr[-1] - X.indptr[0]) + len(filled) * count
@@ -90,6 +90,19 @@ def centered_errors(stream: Stream, piece: Piece, centered: Array) -> Sums:
         centered, piece.y, piece.weights, stream.theta, stream.scale, gradient
     )
     return Sums(loss, 2.0 * loss, gradient)
+
+
+def about(center: Array, rows: HostRows, full: bool) -> tuple[Array, Array]:
+    """Weighted sums of x - center, and of its products (a lower triangle) or only its squares."""
+    n = len(center)
+    if full and not rows.matrix.is_sparse and len(rows.y) * n * n < _FUSED_PRODUCTS:
+        centered, weights = rows.matrix.X - center, rows.sample_weight
+        weighted = centered if weights is None else centered * weights[:, None]
+        return rows.row_weights @ centered, weighted.T @ centered
+    request = MomentsRequest(center, np.zeros((1, 2), np.int64), full)
+    moments = rows.sums(SquaredError(), np.zeros((rows.n_targets, n + 1)), request).moments
+    assert moments is not None
+    return moments.first[0, :-1], moments.second[0]
 
 
 def _is_small(piece: Piece, stream: Stream) -> bool:

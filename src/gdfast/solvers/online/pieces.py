@@ -53,6 +53,14 @@ class Piece(NamedTuple):
         return columns, X
 
 
+def leading_row(X: Array | Csr) -> Array:
+    if not isinstance(X, Csr):
+        return X[0].astype(np.float64)
+    row, stored = np.zeros(X.n_columns), slice(*X.indptr[:2])
+    row[X.indices[stored]] = X.values[stored]
+    return row
+
+
 def shortest_piece(stream: Stream) -> int:
     """Enough rows for a first estimate of the moments."""
     return max(FIRST_PIECE, 2 * len(stream.center) if stream.knows_covariance else 0)

@@ -15,7 +15,9 @@ from gdfast.losses import BaseLoss, Multinomial
 _MOST_DENSE_COLUMNS, _MOST_SPARSE_COLUMNS = 1024, 512
 #: A column is common once this share of the rows has stored it, within these bounds on the count.
 #: At the upper one, chance moves no count far from its mean, even among many columns.
-_COMMON_SHARE, _COMMON_VISITS = 0.125, (32, 128)
+_COMMON_SHARE, COMMON_VISITS = 0.125, (32, 128)
+#: Rows for each dimension: enough for stable steps, and few enough to be soon outweighed.
+_RESTART_AGE = 10
 
 
 @dataclass
@@ -54,14 +56,18 @@ class Stream:
     suspect_rows: int = 0
     #: `weight`, `first` and `second` when the coordinates of SGD were last chosen, if ever.
     renewed: tuple[Any, ...] = ()
-    #: See the modules `history` and `far_out`. Plain tuples, for the sake of pickles.
+    #: See the modules `prior`, `fallback`, `history` and `far_out`. Plain tuples suit pickles.
+    fitted: tuple[Any, ...] = ()
+    fallback: tuple[Any, ...] = ()
     past: tuple[Any, ...] = ()
     reviewed: tuple[Any, ...] = ()
     pulls: tuple[Array, ...] = ()
 
     @classmethod
-    def starting_at(cls, theta: Array, steps_done: int, rows: Rows, loss: BaseLoss) -> "Stream":
-        """`steps_done` says how many rows' worth of evidence `theta` stands for."""
+    def starting_at(
+        cls, theta: Array, steps_done: int, fitted: tuple[Any, ...], rows: Rows, loss: BaseLoss
+    ) -> "Stream":
+        """`theta` stands for `steps_done` rows, of which `fitted` may hold a summary."""
         n = rows.n_columns
         few = n <= (_MOST_DENSE_COLUMNS if rows.sparse_entries is None else _MOST_SPARSE_COLUMNS)
         return cls(
@@ -81,6 +87,7 @@ class Stream:
             visits=np.zeros(n),
             negligible=np.empty(0),
             prior_rows=steps_done,
+            fitted=fitted,
         )
 
     @classmethod
@@ -106,7 +113,7 @@ class Stream:
     def forget_model(self) -> None:
         """Start again from zero, in the same coordinates."""
         self.theta, self.lag, self.recent = map(np.zeros_like, (self.theta, self.lag, self.recent))
-        self.age, self.prior_rows, self.past, self.pulls = 0, 0, (), ()
+        self.age, self.prior_rows, self.past, self.pulls, self.fallback = 0, 0, (), (), ()
 
     def advance(self, n_steps: int) -> None:
         self.steps_done += n_steps
@@ -131,16 +138,16 @@ class Stream:
 
     def is_common(self, columns: Array | slice) -> Array:
         """In a wide stream, the variances of the other columns swing by chance all the time."""
-        least, most = (0, 0) if self.knows_covariance else _COMMON_VISITS
+        least, most = (0, 0) if self.knows_covariance else COMMON_VISITS
         return self.visits[columns] >= min(max(_COMMON_SHARE * self.n_rows, least), most)
 
     def average(self) -> Array:
         """The average of the iterates."""
         return self.theta - self.lag / float(max(self.age, 1)) ** AVERAGING_POWER
 
-    def shorten_average(self, age: int) -> None:
-        """Count the average as that of at most `age` iterates, which also lengthens the steps."""
-        if age < self.age:
+    def restart_average(self) -> None:
+        """Count the average as that of a few iterates, which also lengthens the steps."""
+        if (age := int(_RESTART_AGE * self.dimension)) < self.age:
             self.lag, self.age = self.lag * (age / self.age) ** AVERAGING_POWER, age
 
     def unscaled(self, theta: Array) -> Array:

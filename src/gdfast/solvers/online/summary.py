@@ -1,0 +1,103 @@
+"""What `fit` leaves of its rows, so that a stream can go on as if it had met them itself.
+
+Most fits are never continued, so it must cost them little: of many rows it reads only a sample.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gdfast.arrays import Array, inner
+from gdfast.backends.base import Sums
+from gdfast.backends.host import HostRows
+from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, Multinomial
+from gdfast.penalty import Penalty
+from gdfast.solvers.online import far_out, moments
+from gdfast.solvers.online.matrices import diagonal, outer
+from gdfast.solvers.online.pieces import leading_row
+from gdfast.solvers.online.state import COMMON_VISITS
+
+_SAMPLE = 1024
+_FEW_ENTRIES = 1 << 17  # Reading this many costs no more than drawing a sample.
+_MOST_CORRELATED = 64  # The products of more columns would outweigh the model.
+_PULL = 6.0  # Standard errors of a sample's gradient, which chance does not reach.
+_FALSE_ALARMS = 0.01  # The share of fits to pure noise that have a coefficient tiny by chance.
+
+
+class Summary(NamedTuple):
+    n_rows: int
+    weight: float
+    mean: Array
+    scatter: Array  # Weighted sums about the mean: of squares, or a lower triangle of products.
+    visits: Array  # For sparse rows, those that store each column.
+    #: Under an exponential loss, how far below and above the mean the values go, rounded outward.
+    reach: Array
+    #: The targets' deviation, or 1 where scores are logarithms or margins.
+    score_unit: float
+    sampled: bool
+    #: The mean loss and the mean squared slope, each summed over the outputs.
+    errors: tuple[float, float]
+
+
+def summarize(
+    rows: HostRows, theta: Array, loss: BaseLoss, penalty: Penalty, earlier: Summary | None
+) -> Summary:
+    """`theta` is the optimum. `earlier` is the summary from other outputs of the same rows."""
+    n_rows = rows.weights.n_rows
+    few = n_rows <= max(2 * _SAMPLE, _FEW_ENTRIES / max(rows.matrix.row_entries, 1))
+    sample = rows.sample(n_rows if few else _SAMPLE)
+    sums, weight = sample.sums(loss, theta), sample.weights.total
+    value, square = earlier.errors if earlier else (0.0, 0.0)
+    errors = (value + sums.loss / weight, square + sums.squared_slope / weight)
+    summary = earlier._replace(errors=errors) if earlier else _measure(sample, rows, loss, errors)
+    if summary.sampled and _misses_rows(sample, sums, summary, theta, penalty):
+        return _measure(rows.sample(n_rows), rows, loss, errors)
+    return summary
+
+
+def _measure(
+    sample: HostRows, rows: HostRows, loss: BaseLoss, errors: tuple[float, float]
+) -> Summary:
+    """The sample's moments, scaled up to all rows."""
+    X, sparse, n = sample.matrix.X, sample.matrix.is_sparse, rows.n_columns
+    (n_rows, total, _), (count, weight, _) = rows.weights, sample.weights
+    center = leading_row(sample.matrix.layout if sparse else X)
+    first, second = moments.about(center, sample, full=n <= _MOST_CORRELATED)
+    move = first / weight
+    mean, scatter = center + move, (second - outer(first, move, like=second)) * (total / weight)
+    visits: Array = np.empty(0)
+    reach: Array = np.empty(0)
+    if sparse:
+        visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count)
+    if isinstance(loss, LogLinkLoss):
+        ends = [end.toarray().ravel() if sparse else end for end in (X.min(0), X.max(0))]
+        reach = far_out.rounded(ends - mean)
+    unit = 1.0
+    if not isinstance(loss, BinaryLoss | Multinomial | LogLinkLoss):
+        deviations = sample.y - sample.y.sum(axis=0) / count
+        unit = math.sqrt(inner(deviations, deviations) / deviations.size)
+    return Summary(n_rows, total, mean, scatter, visits, reach, unit, count < n_rows, errors)
+
+
+def _misses_rows(
+    sample: HostRows, sums: Sums, summary: Summary, theta: Array, penalty: Penalty
+) -> bool:
+    """Whether far-out values outside the sample seem to hold a coefficient down.
+
+    Then the sample pulls at that coefficient or, if its column is of no use, leaves it unexplained
+    why the coefficient is far smaller than noise would make it.
+    """
+    count, weight = len(sample.y), sample.weights.total
+    squares = diagonal(summary.scatter)
+    visits = summary.visits * (count / summary.n_rows) if summary.visits.size else count
+    columns = np.flatnonzero((visits >= COMMON_VISITS[0]) & (squares > 0))
+    if not (columns.size and sums.loss * sums.squared_slope > 0):
+        return False
+    w, variance = theta[:, columns], squares[columns] / summary.weight
+    slopes = (sums.gradient[:, columns] - sums.gradient[:, -1:] * summary.mean[columns]) / weight
+    noise = np.sqrt(variance * sums.squared_slope / weight)  # In one row's gradient.
+    pull = np.abs(penalty.steepest(w, slopes + penalty.l2 * w)) * np.sqrt(count)
+    stiffness = variance * sums.squared_slope / (2 * sums.loss) + penalty.l2
+    size = np.where(w == 0, np.inf, np.abs(w) * stiffness) * np.sqrt(summary.n_rows)
+    return bool(((pull > _PULL * noise) | (size < _FALSE_ALARMS / w.size * noise)).any())
