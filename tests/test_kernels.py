@@ -10,7 +10,7 @@ from scipy import sparse, stats
 
 import gdfast
 from gdfast import loading, losses
-from gdfast.backends.base import MomentsRequest
+from gdfast.backends import MomentsRequest
 from gdfast.kernels.shuffle import draw_slides, fill_order
 from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, SOUND, Csr, inspect_rows
 from tests import reference
@@ -73,7 +73,7 @@ def test_moments(layout):
         centered = X - center
         gram = centered.T @ (h[:, None] * centered)
         for full in (True, False):
-            request = MomentsRequest(center, np.zeros((1, 2), np.int64), full, damping=0.25)
+            request = MomentsRequest(center, full, damping=0.25)
             (first,), (second,) = rows.sums(losses.Poisson(), theta, request).moments
             np.testing.assert_allclose(first, [*(h @ centered), h.sum()], rtol=1e-11, atol=1e-10)
             found, expected = (

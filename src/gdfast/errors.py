@@ -1,9 +1,13 @@
-"""What gdfast raises and warns with, beyond ValueError and TypeError."""
+"""What gdfast raises and warns with, and the checks that name a bad value."""
 
 import math
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
+
+import numpy as np
+
+from gdfast.arrays import Array, first_row
 
 T = TypeVar("T")
 
@@ -53,3 +57,24 @@ def check_choice(name: str, value: Any, choices: Mapping[str, T]) -> T:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"unknown {name} {value!r}; the names are {', '.join(choices)}")
     return choices[value]
+
+
+def check_finite(name: str, array: Array, columns: list[str] | None = None) -> None:
+    """Raise a ValueError that names the first row with NaN or infinity, using little memory."""
+    table = array.reshape(len(array), -1) if array.ndim != 2 else array
+    step = max((1 << 20) // max(table.shape[1], 1), 1)
+    for start in range(0, len(table), step):
+        finite = np.isfinite(table[start : start + step])
+        if not finite.all():
+            row = start + first_row(~finite)
+            column = int(np.argmin(finite[row - start]))
+            where = place(row, column, columns) if columns or table.shape[1] > 1 else f"row {row}"
+            raise not_finite(name, table[row, column], where)
+
+
+def place(row: Any, column: int, columns: list[str] | None) -> str:
+    return f"row {row}, column {repr(columns[column]) if columns else column}"
+
+
+def not_finite(name: str, value: float, where: str) -> ValueError:
+    return ValueError(f"{name} contains {'NaN' if np.isnan(value) else 'infinity'} at {where}")

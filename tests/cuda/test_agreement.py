@@ -8,7 +8,7 @@ from scipy import sparse
 
 import gdfast
 from gdfast import loading, losses, optimizers, schedules
-from gdfast.backends.base import MomentsRequest
+from gdfast.backends import MomentsRequest
 from tests.cuda.examples import Cauchy, example
 from tests.cuda.machine import HAS_DEVICE
 
@@ -87,20 +87,20 @@ def test_strided_host_data():
 @pytest.mark.parametrize(("m", "n", "order"), [(70, 3, "C"), (23, 7, "F"), (19, 21, "C")])
 def test_moments(m, n, order, full):
     X, y, weights = example(losses.LogLoss(), m, n)
-    request = MomentsRequest(X[0].copy(), np.zeros((1, 2), np.int64), full, damping=0.1)
+    request = MomentsRequest(X[0].copy(), full, damping=0.1)
     assert_same_sums(X.copy(order), y, losses.LogLoss(), weights, request)
 
 
 def test_moments_that_couple_classes_in_several_stretches(monkeypatch):
     monkeypatch.setattr(matrix, "SCRATCH_BYTES", 8 * 9 * 13)
     X, y, weights = example(losses.Multinomial(), 30, 2)
-    request = MomentsRequest(X[0].copy(), np.column_stack(np.tril_indices(3)), True, 0.2)
+    request = MomentsRequest(X[0].copy(), True, np.column_stack(np.tril_indices(3)), 0.2)
     assert_same_sums(X, y, losses.Multinomial(), weights, request)
 
 
 def test_several_targets_with_a_users_default_curvature():
     X, y, _ = example(Cauchy(), 21, 3)
-    request = MomentsRequest(np.zeros(3), np.array([[0, 0], [4, 4]]), False)
+    request = MomentsRequest(np.zeros(3), False, np.array([[0, 0], [4, 4]]))
     gpu, cpu = both(X, y[:, None] * np.arange(1, 6), Cauchy())
     actual, expected = (d.rows.sums(Cauchy(), np.ones((5, 4)), request) for d in (gpu, cpu))
     assert_allclose(actual.gradient, expected.gradient)
@@ -124,7 +124,7 @@ def test_samples_are_the_cpus():
     gpu, cpu = (d.rows.sample(9) for d in both(X.copy("F"), y, losses.SquaredError(), weights))
     assert_array_equal(gpu.matrix.X, cpu.matrix.X)
     assert_array_equal(gpu.y, cpu.y)
-    assert_array_equal(gpu.sample_weight, cpu.sample_weight)
+    assert_array_equal(gpu.row_weights, cpu.row_weights)
 
 
 def test_scores(monkeypatch):

@@ -14,7 +14,7 @@ from numba import cuda
 
 import gdfast
 from gdfast import loading, losses, optimizers
-from gdfast.backends.base import MomentsRequest
+from gdfast.backends import MomentsRequest
 from gdfast.backends.cuda.blocks import RESIDENT_BLOCKS, THREADS
 from gdfast.backends.descent import Descent
 from gdfast.penalty import Penalty
@@ -75,7 +75,7 @@ def one_pass(X, y, loss, request=None):
 def test_every_loss_compiles(driver, loss, dtype):
     X, y, _ = (array.astype(dtype) for array in example(loss, 9, 3))
     one_pass(X, y, loss)
-    one_pass(X, y, loss, MomentsRequest(np.zeros(3), np.zeros((1, 2), np.int64), full=True))
+    one_pass(X, y, loss, MomentsRequest(np.zeros(3), full=True))
     assert all(".target sm_90" in launch.ptx for launch in driver.launches)
     assert driver.launches
 
@@ -93,7 +93,7 @@ def test_the_fused_pass_keeps_its_tile_in_registers(driver, n, dtype, order):
 
 def test_the_other_kernels_are_fit_to_run(driver):
     X, y, _ = example(losses.Multinomial(), 9, 3)
-    request = MomentsRequest(np.zeros(3), np.zeros((1, 2), np.int64), full=True)
+    request = MomentsRequest(np.zeros(3), full=True)
     rows = one_pass(X, y, losses.Multinomial(), request)
     rows.sample(4)
     rows.check_finite()

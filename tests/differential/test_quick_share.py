@@ -11,6 +11,9 @@ RARE = {
     52700: "a faint ridge couples null directions with weak ones, beside timestamps",
     61015: "the same, beside sentinels",
     203599: "the shortest of many exact fits must be refined again",
+    42439: "whitening must keep a direction that only many columns make look faint",
+    70843: "a loss that has vanished but for its scores' rounding has no finite optimum",
+    200318: "a zero that stays out of reach must not put off the proof",
     40616: "the same, with classes",
 }
 

@@ -90,7 +90,8 @@ def _refit_with_outliers(problem, answer):
     residuals = y - (problem.X @ answer.theta[:-1] + answer.theta[-1])
     typical = np.median(abs(residuals), axis=0)
     furthest = np.sort(abs(residuals), axis=0)[-3]
-    moved = abs(residuals) >= np.maximum(furthest, 2 * typical + problem.constant + 0.1)
+    rounding = 4 * np.finfo(float).eps * (abs(problem.X) @ abs(answer.theta[:-1]))
+    moved = abs(residuals) >= np.maximum(furthest, 2 * typical + problem.constant + 0.1 + rounding)
     if not moved.any():
         return None
     y = y + 1e8 * np.sign(residuals) * moved

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gdfast import SGDClassifier, SGDRegressor
-from gdfast.solvers.online import Summary
+from gdfast.backends.online import Summary
 from tests.estimators import changing_streams, stored
 from tests.estimators.models import assert_same_model, base_data
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 WIDEST_MERGE = 64  # The most results that one task, or the client, combines.
 # A task holds all its chunks at once, even spilled ones. This much of its memory may go to them.
-_TOUR_SHARE = 0.25
+_GROUP_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class Chunks:
             return key
 
         keys = []
-        for tour in self.tours(visits):
-            stops = {index: visits[index] for index in tour}
-            values = (List(*map(TaskRef, self.keys[index])) for index in tour)
-            keys.append(add("visit", _visit, self.read, combine, stops, *values))
+        for group in self.groups(visits):
+            own_visits = {index: visits[index] for index in group}
+            values = (List(*map(TaskRef, self.keys[index])) for index in group)
+            keys.append(add("visit", _visit, self.read, combine, own_visits, *values))
         while len(keys) > fan_in:
             groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]
             keys = [add("merge", _merge, combine, *map(TaskRef, group)) for group in groups]
@@ -80,7 +80,7 @@ class Chunks:
         results: dict[int, T] = self.reduce(keyed, operator.or_, WIDEST_MERGE)
         return {index: results[index] for index in visits}
 
-    def tours(self, indices: Iterable[int]) -> list[list[int]]:
+    def groups(self, indices: Iterable[int]) -> list[list[int]]:
         """The chunks that each task visits: several, where one worker already holds them.
 
         A cluster spends about as long on handling a task as the kernels do on 100 MB.
@@ -95,16 +95,16 @@ class Chunks:
         for index, key in bulk.items():
             held[min(holders.get(key, ()), default=None)].append(index)
         workers = client.scheduler_info(n_workers=-1)["workers"]
-        tours = []
+        groups = []
         for address, own in held.items():
             # Chunks that are lost, or still being made, go wherever the scheduler likes.
-            count = self._n_tours(len(own), workers[address]) if address in workers else len(own)
-            tours += [own[first::count] for first in range(count)]
-        return sorted(tours)
+            count = self._n_groups(len(own), workers[address]) if address in workers else len(own)
+            groups += [own[first::count] for first in range(count)]
+        return sorted(groups)
 
-    def _n_tours(self, n_chunks: int, worker: Mapping[str, Any]) -> int:
+    def _n_groups(self, n_chunks: int, worker: Mapping[str, Any]) -> int:
         """The same number for each of the worker's threads, and as few as its memory allows."""
-        room = _TOUR_SHARE * (worker["memory_limit"] or math.inf)
+        room = _GROUP_SHARE * (worker["memory_limit"] or math.inf)
         for_each_thread = math.ceil(n_chunks * self.largest_bytes / room) or 1
         return min(for_each_thread * worker["nthreads"], n_chunks)
 
@@ -129,11 +129,11 @@ class _BadChunk(NamedTuple):
 def _visit(
     read: Callable[..., Any],
     combine: Callable[[T, T], T],
-    stops: Mapping[int, Callable[[Any], T]],
+    own_visits: Mapping[int, Callable[[Any], T]],
     *values: list[Any],
 ) -> T | _BadChunk:
     results: list[T] = []
-    for (index, visit), parts in zip(stops.items(), values, strict=True):
+    for (index, visit), parts in zip(own_visits.items(), values, strict=True):
         try:
             with naming_chunk(index):
                 results = [functools.reduce(combine, [*results, visit(read(*parts))])]

@@ -7,10 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
 from gdfast.backends.chunks import WIDEST_MERGE, Chunks
+from gdfast.backends.costs import DENSE, SPARSE
 from gdfast.backends.descent import Descent, Epochs
-from gdfast.backends.host import HostRows, RowArrays
+from gdfast.backends.responses import Weights
+from gdfast.backends.rows import HostRows, RowArrays, Rows, spread
+from gdfast.backends.sums import MomentsRequest, Sums
 from gdfast.losses import BaseLoss
 
 T = TypeVar("T")
@@ -34,8 +36,9 @@ class DaskRows(Rows):
         dtype: np.dtype,
         sparse_entries: float | None,
         n_threads: int,
+        n_passes: int,
     ) -> None:
-        self._chunks, self._n_threads = chunks, n_threads
+        self._chunks, self._n_threads, self._n_passes = chunks, n_threads, n_passes
         self.n_columns, self.n_targets, self.dtype = n_columns, n_targets, dtype
         self.sparse_entries = sparse_entries
         counts, totals, leasts = zip(*weights.values(), strict=True)
@@ -43,12 +46,13 @@ class DaskRows(Rows):
         self._counts = np.array(counts)
         entries = n_columns if sparse_entries is None else 2 * sparse_entries
         self._row_bytes = (entries + n_targets) * dtype.itemsize
-        self.pass_overhead = _ROUND_CYCLES + _TASK_CYCLES * len(chunks.tours(weights))
+        overhead = _ROUND_CYCLES + _TASK_CYCLES * len(chunks.groups(weights))
         if not chunks.are_computed:
-            self.pass_overhead += _LAZY_BYTE_CYCLES * self._row_bytes * self.weights.n_rows
+            overhead += _LAZY_BYTE_CYCLES * self._row_bytes * self.weights.n_rows
+        self.costs = (DENSE if sparse_entries is None else SPARSE)._replace(pass_overhead=overhead)
 
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
-        self.n_passes += 1
+        self.count_passes()
         size = theta.nbytes
         if request is not None:
             size += 8 * len(request.pairs) * self.n_columns ** (2 if request.full else 1)
@@ -72,7 +76,7 @@ class DaskRows(Rows):
         return min(int(wanted), super().largest_sample())
 
     def map(self, task: Callable[[HostRows], T]) -> list[T]:
-        self.n_passes += 1
+        self.count_passes()
         return list(self._chunks.gather(self._chunks.each(task)).values())
 
     def check_finite(self) -> None:
@@ -86,7 +90,7 @@ class DaskRows(Rows):
         )
 
     def epochs(self, descent: Descent, limit: int) -> Epochs:
-        if descent.variant or (descent.batch_size or np.inf) < self.weights.n_rows:
+        if not descent.is_batch_descent(self.weights):
             self.check_small_batches()
         return super().epochs(descent, limit)
 
@@ -95,8 +99,8 @@ class DaskRows(Rows):
         return self._fetch(self.largest_sample())
 
     def _fetch(self, count: int) -> HostRows:
-        self.n_passes += 1
-        positions = spread_positions(self.weights.n_rows, count)
+        self.count_passes()
+        positions = spread(self.weights.n_rows, count)
         ends = np.cumsum(self._counts)
         shares = np.split(positions, np.searchsorted(positions, ends[:-1]))
         starts = ends - self._counts
@@ -110,4 +114,4 @@ class DaskRows(Rows):
 
 def _take(rows: HostRows, positions: Array) -> RowArrays:
     """The rows at these positions among those of positive weight."""
-    return rows.arrays(positions if rows.weighted_rows is None else rows.weighted_rows[positions])
+    return rows.arrays(rows.responses.among_weighted(positions))

@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.kernels.per_sample import BY_RATE
+from gdfast.backends.matrices import pad_columns
+from gdfast.backends.responses import Responses, Weights
+from gdfast.backends.sums import Sums
+from gdfast.kernels.per_sample import BY_RATE, PlainStep
 from gdfast.kernels.update import RULES, Update, learning_rates, update_once
 from gdfast.losses import BaseLoss
 from gdfast.optimizers import Optimizer
@@ -84,14 +87,42 @@ class Descent:
             *(self.standardization or unscaled),
         )
 
+    def plain_step(self) -> PlainStep:
+        """The rule for plain SGD, with padded copies of its state."""
+        variant = self.variant or ScikitLearnVariant()
+        return PlainStep(
+            l1=self.penalty.l1,
+            l2=self.penalty.l2,
+            least_shrink=0.0 if self.variant else -np.inf,
+            intercept_rate=variant.intercept_rate * self.fit_intercept,
+            length_rule=variant.length_rule,
+            weigh_objective=self.variant is None,
+            average_from=variant.average_from,
+            iterate_sum=pad_columns(self.iterate_sum),
+            l1_paid=pad_columns(self.l1_paid),
+        )
+
+    def is_batch_descent(self, weights: Weights) -> bool:
+        return not self.variant and (self.batch_size or weights.n_rows) >= weights.n_rows
+
+    def visited(self, responses: Responses) -> Array | None:
+        """The rows that take part in an epoch, unless that is all of them."""
+        return None if self.variant else responses.weighted_rows
+
+    def mean_weight(self, weights: Weights) -> float:
+        """The weight at which a row takes a step of the full rate."""
+        return 1.0 if self.variant else weights.total / weights.n_rows
+
     def rates(self, n_epochs: int, n_steps: int) -> Array:
         """rates[epoch, update] for the updates that come next."""
         return learning_rates(self.schedule, self.steps_done, self.epochs_done, n_epochs, n_steps)
 
-    def step(self, gradient_sum: Array, weight: float) -> None:
-        """Take one update by the mean gradient. `gradient_sum` is used up."""
+    def step(self, sums: Sums, weight: float) -> float:
+        """Take one update by the mean gradient, using it up. Return the objective before it."""
+        objective = sums.loss / weight + self.penalty.value(self.theta)
         rate = float(self.rates(1, 1)[0, 0])
         self.steps_done += 1
         update_once(
-            self.update, self.theta, gradient_sum, self.state, self.steps_done, rate, weight
+            self.update, self.theta, sums.gradient, self.state, self.steps_done, rate, weight
         )
+        return objective

@@ -5,26 +5,24 @@ stretches, and while one thread steps through a stretch the others gather the ne
 """
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.descent import Descent, Epochs, ScikitLearnVariant
-from gdfast.backends.matrix import pad_columns
+from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends.matrices import DenseMatrix, Matrix, host_matrix, pad_columns
+from gdfast.backends.passes import fused_sums
+from gdfast.backends.responses import Responses, Weights
 from gdfast.backends.threads import fold
 from gdfast.kernels.block import compile_single_slope, compile_slopes, new_block
 from gdfast.kernels.dense import ColumnMajor, RowMajor
 from gdfast.kernels.fused import Data
 from gdfast.kernels.gather import gather_rows
-from gdfast.kernels.mini_batch import Crew, Stretch, mini_batch_epochs
-from gdfast.kernels.per_sample import ManyScores, OneScore, PlainStep, plain_epochs
+from gdfast.kernels.mini_batch import Stretch, Team, mini_batch_epochs
+from gdfast.kernels.per_sample import ManyScores, OneScore, plain_epochs
 from gdfast.kernels.selection import Listed
 from gdfast.kernels.shuffle import draw_slides, fill_order
 from gdfast.optimizers import GD
-
-if TYPE_CHECKING:
-    from gdfast.backends.host import HostRows
 
 _STRETCH_CYCLES = 3e7  # Ctrl-C is noticed between stretches.
 _STRETCH_BYTES = 6 << 20  # Two stretches stay in the cache that the threads share.
@@ -37,17 +35,21 @@ _SHORT_ROW_BYTES = 160
 
 
 class EpochRunner:
-    def __init__(self, rows: "HostRows", descent: Descent) -> None:
-        self.rows, self.descent, self.matrix = rows, descent, rows.matrix
-        self.visited = None if descent.variant else rows.weighted_rows
+    """`weights` are those of the whole data set, whose mean scales the steps."""
+
+    def __init__(
+        self, matrix: Matrix, responses: Responses, descent: Descent, weights: Weights
+    ) -> None:
+        self.matrix, self.responses, self.descent = matrix, responses, descent
+        self.data = responses.beside(matrix.layout)
+        self.visited = descent.visited(responses)
         self.n_rows = self.matrix.n_rows if self.visited is None else len(self.visited)
         self.batch_size = min(descent.batch_size or self.n_rows, self.n_rows)
-        self.mean_weight = 1.0 if descent.variant else rows.weights.total / rows.weights.n_rows
+        self.mean_weight = descent.mean_weight(weights)
         self.row_cycles = self.matrix.row_cycles(len(descent.theta))
         self.plain = self._is_plain()
-        self.threaded = (
-            not self.plain and self.batch_size * self.row_cycles >= _THREADED_BATCH_CYCLES
-        )
+        least = 2 * _WAKING_CYCLES if self.batch_size == self.n_rows else _THREADED_BATCH_CYCLES
+        self.threaded = not self.plain and self.batch_size * self.row_cycles > least
         self.slides: Array | None = None
         self.by_column = isinstance(self.matrix.layout, ColumnMajor)
         self.row_bytes = self.matrix.row_entries * self.matrix.X.dtype.itemsize
@@ -61,29 +63,19 @@ class EpochRunner:
         short = self.row_bytes <= _SHORT_ROW_BYTES and self.batch_parts == 1
         self.gathers = self.by_column or (scattered and short)
 
-    @property
-    def is_threaded_batch_descent(self) -> bool:
-        return (
-            self.batch_size == self.n_rows
-            and self.n_rows * self.row_cycles > 2 * _WAKING_CYCLES
-            and not self.plain
-        )
-
     def run(self, limit: int) -> Epochs:
         """Run one long epoch in stretches, or up to `limit` short ones at once."""
         descent, length = self.descent, self._stretch_length()
         n_epochs = max(min(length // self.n_rows, limit, (1 << 20) // descent.theta.size), 1)
+        n_epochs = 1 if self.threaded else n_epochs
         if descent.rng is not None and self.batch_size < self.n_rows:
             self.slides = draw_slides(descent.rng, self.n_rows, n_epochs)
 
         if self.threaded:
             objectives, thetas = self._threaded_batches()
         elif length >= self.n_rows:
-            data = (
-                self.rows.take(np.arange(self.matrix.n_rows)).data
-                if self.by_column
-                else self.rows.data
-            )
+            matrix = self._copied(np.arange(self.matrix.n_rows)) if self.by_column else self.matrix
+            data = self.responses.beside(matrix.layout)
             objectives, thetas = self._step_through(data, self._order(0, self.n_rows, n_epochs))
         elif self.gathers:
             objectives, thetas = self._gathered_stretches(length)
@@ -91,10 +83,9 @@ class EpochRunner:
             objectives = np.zeros(1)
             for start in range(0, self.n_rows, length):
                 order = self._order(start, min(start + length, self.n_rows))
-                objective, thetas = self._step_through(self.rows.data, order)
+                objective, thetas = self._step_through(self.data, order)
                 objectives += objective
         descent.epochs_done += n_epochs
-        self.rows.n_passes += n_epochs
         return Epochs(objectives / self.n_rows, thetas)
 
     def _is_plain(self) -> bool:
@@ -139,18 +130,21 @@ class EpochRunner:
     def _threaded_batches(self) -> Epochs:
         descent, objective = self.descent, 0.0
         for start in range(0, self.n_rows, self.batch_size):
-            batch = self._order(start, min(start + self.batch_size, self.n_rows))[0]
-            source = self.rows
-            if isinstance(self.matrix.layout, ColumnMajor):
-                source, batch = source.take(np.sort(batch)), np.arange(len(batch))
-            sums = source.sums_over(batch, descent.loss, descent.theta)
-            objective += sums.loss / self.mean_weight
-            objective += len(batch) * descent.penalty.value(descent.theta)
-            descent.step(sums.gradient, len(batch) * self.mean_weight)
+            count = min(self.batch_size, self.n_rows - start)
+            matrix, responses = self.matrix, self.responses
+            batch = None if count == self.n_rows else self._order(start, start + count)[0]
+            if self.by_column and batch is not None:
+                batch.sort()
+                matrix, responses, batch = self._copied(batch), responses.take(batch), None
+            sums = fused_sums(matrix, responses, descent.loss, descent.theta, batch)
+            objective += count * descent.step(sums, count * self.mean_weight)
         return Epochs(np.array([objective]), descent.theta[None].copy())
 
+    def _copied(self, rows: Array) -> Matrix:
+        return host_matrix(self.matrix.take(rows), self.matrix.n_threads)
+
     def _gathered_stretches(self, length: int) -> Epochs:
-        source, n = self.rows.data, self.matrix.n_columns
+        source, n = self.data, self.matrix.n_columns
         current, upcoming = (
             Data(
                 RowMajor(np.empty(length * n, self.matrix.X.dtype), n, n),
@@ -178,7 +172,8 @@ class EpochRunner:
         return Epochs(objectives, self.descent.theta[None].copy())
 
     def _gather(self, order: Array, into: Data, first: int) -> None:
-        source, place = self.rows.data, slice(first, first + len(order))
+        source, place = self.data, slice(first, first + len(order))
+        assert isinstance(self.matrix, DenseMatrix)
         self.matrix.gather(order, into.X.values.reshape(len(into.y), -1)[place])
         gather_rows(source.y.ravel(), source.y.shape[1], 1, order, into.y[place])
         if source.weights.size:
@@ -200,7 +195,7 @@ class EpochRunner:
             np.empty((n_epochs, *theta.shape)),
         )
         if self.plain:
-            step = _plain_step(descent)
+            step = descent.plain_step()
             plain_epochs(data, stretch, self._plain_batch(), step, theta)
             descent.iterate_sum[:] = step.iterate_sum[:, :width]
             descent.l1_paid[:] = step.l1_paid[:, :width]
@@ -214,12 +209,12 @@ class EpochRunner:
         descent, n_parts = self.descent, self.batch_parts
         worth_waking = stretch.n_rows * self.row_cycles > _WAKING_CYCLES and not self.gathers
         n_threads = min(self.matrix.n_threads, n_parts) if worth_waking else 1
-        crew, slopes = Crew.of(n_threads, n_parts, theta), compile_slopes(descent.loss)
+        team, slopes = Team.of(n_threads, n_parts, theta), compile_slopes(descent.loss)
         length = min(-(-self.batch_size // n_parts), self.matrix.block_length(len(theta)))
         common = (data, stretch, slopes, descent.update, theta, descent.state)
 
         def task(thread: int, _: int) -> None:
-            mini_batch_epochs(*common, new_block(len(theta), length), crew, thread)
+            mini_batch_epochs(*common, new_block(len(theta), length), team, thread)
 
         fold(task, n_threads, n_threads, n_threads)
 
@@ -228,18 +223,3 @@ class EpochRunner:
         if n_outputs == self.batch_size == 1:
             return OneScore(compile_single_slope(loss), np.empty(1))
         return ManyScores(compile_slopes(loss), new_block(n_outputs, self.batch_size))
-
-
-def _plain_step(descent: Descent) -> PlainStep:
-    variant = descent.variant or ScikitLearnVariant()
-    return PlainStep(
-        l1=descent.penalty.l1,
-        l2=descent.penalty.l2,
-        least_shrink=0.0 if descent.variant else -np.inf,
-        intercept_rate=variant.intercept_rate * descent.fit_intercept,
-        length_rule=variant.length_rule,
-        weigh_objective=descent.variant is None,
-        average_from=variant.average_from,
-        iterate_sum=pad_columns(descent.iterate_sum),
-        l1_paid=pad_columns(descent.l1_paid),
-    )

@@ -1,7 +1,6 @@
 """A mapped file that the kernels cannot read as it is, converted a few rows at a time."""
 
 import copy
-import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -9,11 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
 from gdfast.backends.descent import Descent, Epochs
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix, check_finite
+from gdfast.backends.host_epochs import EpochRunner
+from gdfast.backends.matrices import Matrix, host_matrix
+from gdfast.backends.responses import Responses
+from gdfast.backends.rows import HostRows, Rows, spread
+from gdfast.backends.sums import MomentsRequest, Sums
 from gdfast.backends.threads import fold
+from gdfast.errors import check_finite
 from gdfast.kernels.shuffle import draw_slides, fill_order
 from gdfast.losses import BaseLoss
 
@@ -30,8 +32,8 @@ class StreamedMatrix:
         self.n_rows, self.n_columns = X.shape
         self.piece_length = max(_PIECE_BYTES // (self.n_columns * dtype.itemsize), 1)
 
-    def read(self, rows: slice | Array, n_threads: int = 1) -> HostMatrix:
-        return HostMatrix(self.X[rows].astype(self.dtype), n_threads)
+    def read(self, rows: slice | Array, n_threads: int = 1) -> Matrix:
+        return host_matrix(self.X[rows].astype(self.dtype), n_threads)
 
     def fold_pieces(
         self, task: Callable[[slice], T], combine: Callable[[T, T], T], least_rows: int = 1
@@ -57,15 +59,13 @@ class StreamedMatrix:
 
 
 class StreamedRows(Rows):
-    """`y` and `sample_weight` are as for `HostRows`."""
-
-    def __init__(self, matrix: StreamedMatrix, y: Array, sample_weight: Array | None) -> None:
-        self.matrix, self.y, self.sample_weight = matrix, y, sample_weight
-        self.n_columns, self.n_targets, self.dtype = matrix.n_columns, y.shape[1], matrix.dtype
-        self.weights = Weights.of(sample_weight, matrix.n_rows)
+    def __init__(self, matrix: StreamedMatrix, responses: Responses) -> None:
+        self.matrix, self.responses, self.weights = matrix, responses, responses.summary
+        self.n_columns, self.n_targets = matrix.n_columns, responses.y.shape[1]
+        self.dtype = matrix.dtype
 
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
-        self.n_passes += 1
+        self.count_passes()
         # Every piece fills a Gram matrix of its own, which must not outweigh its rows.
         least_rows = self.n_columns if request and request.full else 1
         return self.matrix.fold_pieces(
@@ -73,11 +73,11 @@ class StreamedRows(Rows):
         )
 
     def sample(self, count: int) -> HostRows:
-        rows = self._among_weighted(spread_positions(self.weights.n_rows, count))
+        rows = self.responses.among_weighted(spread(self.weights.n_rows, count))
         return self._read(rows, self.matrix.n_threads)
 
     def map(self, task: Callable[[HostRows], T]) -> list[T]:
-        self.n_passes += 1
+        self.count_passes()
         return self.matrix.fold_pieces(lambda rows: [task(self._read(rows))], operator.iadd)
 
     def pieces(self) -> Iterator[HostRows]:
@@ -85,46 +85,32 @@ class StreamedRows(Rows):
 
     def in_order(self) -> Iterator[HostRows]:
         for order in _orders(self.weights.n_rows, self.matrix.piece_length, None):
-            yield self._read(self._among_weighted(order))
+            yield self._read(self.responses.among_weighted(order))
 
     def check_finite(self) -> None:
         check_finite("X", self.matrix.X)
-        check_finite("y", self.y)
+        check_finite("y", self.responses.y)
 
     def epochs(self, descent: Descent, limit: int) -> Epochs:
         """Steps meet the same rows in the same order as they would in memory."""
-        n_rows = self.matrix.n_rows if descent.variant else self.weights.n_rows
-        batch_size = descent.batch_size
-        if batch_size is None or (batch_size >= n_rows and not descent.variant):
+        if descent.is_batch_descent(self.weights):
             return super().epochs(descent, limit)
+        visited, batch_size = descent.visited(self.responses), descent.batch_size or 1
+        n_rows = self.matrix.n_rows if visited is None else len(visited)
         length = max(self.matrix.piece_length // batch_size, 1) * batch_size
-        mean_weight = self.weights.total / self.weights.n_rows
         in_turn = copy.copy(descent)  # It shares the parameters and the rule's state.
         in_turn.rng, objective = None, 0.0
         for order in _orders(n_rows, length, descent.rng):
-            rows = order if descent.variant else self._among_weighted(order)
-            piece = self._read(rows, self.matrix.n_threads)
-            # Steps are scaled by the mean weight of all rows, not by the piece's.
-            piece.weights = Weights(len(rows), len(rows) * mean_weight, self.weights.least)
+            rows = order if visited is None else visited[order]
+            piece = self.matrix.read(rows, self.matrix.n_threads), self.responses.take(rows)
             in_turn.epochs_done = descent.epochs_done
-            objective += len(rows) * piece.epochs(in_turn, 1).objectives[0]
+            objective += len(rows) * EpochRunner(*piece, in_turn, self.weights).run(1).objectives[0]
         descent.steps_done, descent.epochs_done = in_turn.steps_done, in_turn.epochs_done
-        self.n_passes += 1
+        self.count_passes()
         return Epochs(np.array([objective / n_rows]), descent.theta[None].copy())
 
     def _read(self, rows: slice | Array, n_threads: int = 1) -> HostRows:
-        weights = None if self.sample_weight is None else self.sample_weight[rows]
-        return HostRows(self.matrix.read(rows, n_threads), self.y[rows], weights)
-
-    @functools.cached_property
-    def _weighted_rows(self) -> Array:
-        assert self.sample_weight is not None
-        return np.flatnonzero(self.sample_weight)
-
-    def _among_weighted(self, positions: Array) -> Array:
-        """The rows at these positions among those of positive weight."""
-        everyone = self.weights.n_rows == self.matrix.n_rows
-        return positions if everyone else self._weighted_rows[positions]
+        return HostRows(self.matrix.read(rows, n_threads), self.responses.take(rows))
 
 
 def _orders(n_rows: int, length: int, rng: np.random.Generator | None) -> Iterator[Array]:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest, Rows
-from gdfast.backends.host import HostRows
+from gdfast.backends import HostRows, Rows
 from gdfast.estimators.tables import FEW_PRODUCTS
 from gdfast.losses import SquaredError
 from gdfast.penalty import Penalty
@@ -21,27 +20,23 @@ def singular_values(rows: Rows, centered: bool, any_row: Array) -> Array:
     else:
         # Any one row takes the offsets out, and the rest of the mean comes off afterwards.
         origin = centered * np.asarray(any_row, np.float64)
-        request = MomentsRequest(origin, np.zeros((1, 2), np.int64), full=True)
-        theta = np.zeros((rows.n_targets, n_columns + 1))
-        moments = rows.sums(SquaredError(), theta, request).moments
-        assert moments is not None
-        total = moments.first[0, :-1]
-        gram = moments.second[0] - centered * np.outer(total, total / rows.weights.total)
+        mean, products = rows.column_moments(origin, full=True)
+        gram = (products - centered * np.outer(mean, mean)) * rows.weights.total
     return np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[::-1], 0.0))
 
 
 def duality_gap(rows: Rows, penalty: Penalty, theta: Array) -> float:
     """A bound on how far one target's elastic net objective is above its optimum."""
-    (squares, pull), w = _residual_sums(rows, theta), theta[0, :-1]
-    pull = pull / rows.weights.total - penalty.l2 * w
+    (squares, correlation), w = _residual_sums(rows, theta), theta[0, :-1]
+    correlation = correlation / rows.weights.total - penalty.l2 * w
     if not penalty.l1:
-        steepest = penalty.steepest(w, -pull)
+        steepest = penalty.steepest(w, -correlation)
         return float(steepest @ steepest) / (2 * penalty.l2 or 1.0)
-    # The residuals, shrunk until no column pulls harder than L1 allows, are a dual point.
-    strongest = float((pull if penalty.positive else np.abs(pull)).max())
+    # The residuals, shrunk until no column's correlation exceeds L1, are a dual point.
+    strongest = float((correlation if penalty.bounded else np.abs(correlation)).max())
     shrink = penalty.l1 / max(strongest, penalty.l1)
     squares = squares / rows.weights.total + penalty.l2 * float(w @ w)
-    slack = penalty.l1 * float(np.abs(w).sum()) - shrink * float(pull @ w)
+    slack = penalty.l1 * float(np.abs(w).sum()) - shrink * float(correlation @ w)
     return max(0.5 * (1 - shrink) ** 2 * squares + slack, 0.0)
 
 
@@ -57,12 +52,11 @@ def _residual_sums(rows: Rows, theta: Array) -> tuple[float, Array]:
 
 
 def _is_tiny(rows: Rows) -> bool:
-    is_dense = isinstance(rows, HostRows) and not rows.matrix.is_sparse
+    is_dense = isinstance(rows, HostRows) and rows.sparse_entries is None
     return is_dense and rows.weights.n_rows * rows.n_columns <= FEW_PRODUCTS
 
 
 def _arrays(rows: Rows) -> tuple[Array, Array, Array]:
     """X, y and the weights of the rows that have any."""
-    held = rows.sample(rows.weights.n_rows)
-    weights = np.ones(len(held.y)) if held.sample_weight is None else held.sample_weight
-    return held.matrix.X, held.y, weights
+    held = rows.in_memory()
+    return held.array(), held.y, held.row_weights

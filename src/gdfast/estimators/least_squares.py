@@ -54,7 +54,7 @@ class LinearRegression(_LeastSquares):
         """Fit one target, or each column of y."""
         table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         dataset = self._load(table, y, sample_weight, _LOSS)
-        penalty = Penalty(positive=bool(self.positive))
+        penalty = Penalty.elastic_net(0.0, 0.0, bool(self.positive))
         self._adopt(table, self._optimum(dataset, _LOSS, penalty, None, fits.epoch_limit(None)))
         self._shape_intercept(y)
         if len(y.shape) == 2:
@@ -62,7 +62,7 @@ class LinearRegression(_LeastSquares):
         self._forget("singular_", "rank_")
         if isinstance(table.X, np.ndarray) and not self.positive:
             rows = dataset.rows
-            row = table.X[0] if sample_weight is None else rows.sample(1).matrix.X[0]
+            row = table.X[0] if sample_weight is None else rows.sample(1).array()[0]
             self.singular_ = diagnostics.singular_values(rows, bool(self.fit_intercept), row)
             least = max(self.tol or 0.0, 1e-7) * self.singular_[0]
             self.rank_ = int(np.count_nonzero(self.singular_ > least))
@@ -122,7 +122,9 @@ class Ridge(_LeastSquares):
         runs, placed = [], self._placed(table)
         for alpha, target in zip(alphas, targets, strict=True):
             dataset = self._load(placed, target, sample_weight, _LOSS)
-            penalty = Penalty(0.0, alpha / dataset.rows.weights.total, bool(self.positive))
+            penalty = Penalty.elastic_net(
+                alpha / dataset.rows.weights.total, 0.0, bool(self.positive)
+            )
             runs.append(
                 self._optimum(dataset, _LOSS, penalty, None, fits.epoch_limit(self.max_iter))
             )

@@ -6,7 +6,7 @@ import numpy as np
 
 from gdfast import fitting, optimizers, schedules
 from gdfast.arrays import Array
-from gdfast.backends.base import Rows
+from gdfast.backends import Rows
 from gdfast.backends.descent import Descent, ScikitLearnVariant
 from gdfast.errors import check_choice
 from gdfast.estimators.fits import Fit

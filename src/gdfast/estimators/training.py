@@ -8,9 +8,8 @@ import numpy as np
 
 from gdfast import fitting, loading, losses
 from gdfast.arrays import Array
-from gdfast.backends.base import Rows
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import check_finite
+from gdfast.backends import HostRows, Rows, online
+from gdfast.errors import check_finite
 from gdfast.estimators import fits, parameters, tables
 from gdfast.estimators.base import Sparsifiable
 from gdfast.estimators.fits import Fit
@@ -19,7 +18,6 @@ from gdfast.estimators.tables import Table
 from gdfast.loading import Dataset, inputs
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
 from gdfast.penalty import Penalty
-from gdfast.solvers import online
 from gdfast.solvers.patience import PatientMonitor
 
 _LOSSES_WITH_EPSILON: dict[str, Callable[[float], BaseLoss]] = {

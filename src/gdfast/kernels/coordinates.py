@@ -13,11 +13,12 @@ def sweep_coordinates(
     gradient: Array,
     x: Array,
     thresholds: Array,
-    lowest: Array,
+    lower: Array,
+    upper: Array,
     enough: float,
     max_sweeps: int,
 ) -> bool:
-    """Lower the quadratic plus `thresholds`·|x| over x >= `lowest`, keeping `gradient` current.
+    """Lower the quadratic plus `thresholds`·|x| within the bounds, keeping `gradient` current.
 
     True once a sweep gains no more than `enough`.
     """
@@ -28,7 +29,7 @@ def sweep_coordinates(
             curvature = hessian[j, j]
             free = x[j] * curvature - gradient[j]
             new = math.copysign(max(abs(free) - thresholds[j], 0.0), free) / curvature
-            new = max(new, lowest[j]) + 0.0  # No negative zero.
+            new = min(max(new, lower[j]), upper[j]) + 0.0  # No negative zero.
             move = new - x[j]
             if move != 0.0:
                 x[j] = new

@@ -1,11 +1,13 @@
 """Coordinate ascent on the dual of a sum of V-shaped terms plus an elastic net."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gdfast.arrays import Array
 from gdfast.jit.policy import inline, kernel
 from gdfast.jit.simd import get, put
+from gdfast.kernels.dense import RowMajor
+from gdfast.kernels.sparse import Csr
 
 #: What `Dual.terms` holds for each row and term. All but the position include the row's weight.
 POSITION, FALLING, RISING, SLOPE = range(4)
@@ -17,8 +19,7 @@ class Dual(NamedTuple):
     The parameters themselves are those, shrunk towards zero by their thresholds.
     """
 
-    X: Any  # `RowMajor` or `Csr`.
-    block: Array  # [row, column]: a few more columns.
+    block: Array  # [row, column]: a few columns beside X's.
     terms: Array  # [row, term, field]
     ridge: float
     #: For X, padded. Without a threshold they are one array.
@@ -36,9 +37,9 @@ def _shrunk(value: float, threshold: float) -> float:
 
 
 @kernel
-def dual_sweep(dual: Dual, order: Array) -> None:
+def dual_sweep(X: RowMajor | Csr, dual: Dual, order: Array) -> None:
     """Make each listed row's slopes the best for the others'."""
-    X, block, terms = dual.X, dual.block, dual.terms
+    block, terms = dual.block, dual.terms
     for position in range(len(order)):
         row, upcoming = get(order, position), get(order, min(position + 4, len(order) - 1))
         score, square = X.row_products(row, dual.w, upcoming)

@@ -52,7 +52,7 @@ def record_epoch(stretch: Stretch, epoch: int, objective: float, theta: Array) -
         put(stretch.thetas[epoch], j, get(theta, j))
 
 
-class Crew(NamedTuple):
+class Team(NamedTuple):
     """What the threads that share each batch have in common.
 
     A batch is cut into fixed parts with sums of their own, so the result does not depend on who
@@ -67,7 +67,7 @@ class Crew(NamedTuple):
     board: Array
 
     @classmethod
-    def of(cls, n_threads: int, n_parts: int, theta: Array) -> "Crew":
+    def of(cls, n_threads: int, n_parts: int, theta: Array) -> "Team":
         board = np.zeros((n_parts + 1, _LINE), np.int64)
         return cls(n_threads, np.zeros((n_parts, *theta.shape)), np.zeros((n_parts, _LINE)), board)
 
@@ -81,14 +81,14 @@ def _batch_span(stretch: Stretch, number: int) -> tuple[int, int]:
 
 
 @inline
-def _next_batch(crew: Crew, last: int, leads: bool) -> int:
+def _next_batch(team: Team, last: int, leads: bool) -> int:
     """The leader opens it and helpers wait for it. Zero if the leader is held up."""
-    opened = len(crew.totals) * _LINE
+    opened = len(team.totals) * _LINE
     if leads:
-        release(crew.board, opened, last + 1)
+        release(team.board, opened, last + 1)
         return last + 1
     for _ in range(_PATIENCE):
-        number = acquire(crew.board, opened)
+        number = acquire(team.board, opened)
         if number != last:
             return number
     return 0
@@ -103,25 +103,25 @@ def mini_batch_epochs(
     theta: Array,
     state: Array,
     block: Array,
-    crew: Crew,
+    team: Team,
     thread: int,
 ) -> None:
     """Thread 0 leads: it opens each batch, and updates the parameters once all parts are in."""
-    n_parts, n_batches, leads = len(crew.totals), stretch.rates.shape[1], thread == 0
+    n_parts, n_batches, leads = len(team.totals), stretch.rates.shape[1], thread == 0
     own_start, own_stop = (
-        thread * n_parts // crew.n_threads,
-        (thread + 1) * n_parts // crew.n_threads,
+        thread * n_parts // team.n_threads,
+        (thread + 1) * n_parts // team.n_threads,
     )
     number, epoch, objective = 0, 0, 0.0
     while number < stretch.rates.size:
-        number = _next_batch(crew, number, leads)
+        number = _next_batch(team, number, leads)
         if number == 0:
             return
         start, stop = _batch_span(stretch, number)
         part_length = (stop - start + 4 * n_parts - 1) // (4 * n_parts) * 4
 
         for part in range(own_start, n_parts if leads else own_stop):
-            if n_parts > 1 and not advance(crew.board, part * _LINE + _TAKEN, number):
+            if n_parts > 1 and not advance(team.board, part * _LINE + _TAKEN, number):
                 continue
             first = start + part * part_length
             end = min(first + part_length, stop)
@@ -131,22 +131,22 @@ def mini_batch_epochs(
                 moves_on = part == own_stop - 1 and first + count == end
                 skip = stop - end + own_start * part_length if moves_on else 0
                 rows = Listed(stretch.rows.rows, skip + count - block.shape[2])
-                sums = (crew.gradients[part], crew.totals[part])
+                sums = (team.gradients[part], team.totals[part])
                 add_block(data, rows, first, count, loss, theta, block, *sums)
                 first += count
-            release(crew.board, part * _LINE + _DONE, number)
+            release(team.board, part * _LINE + _DONE, number)
         if not leads:
             continue
 
-        gradient = crew.gradients[0]
+        gradient = team.gradients[0]
         for part in range(n_parts):
-            while acquire(crew.board, part * _LINE + _DONE) != number:
+            while acquire(team.board, part * _LINE + _DONE) != number:
                 pass
-            objective += crew.totals[part, LOSS] / stretch.mean_weight
-            crew.totals[part, LOSS] = 0.0
+            objective += team.totals[part, LOSS] / stretch.mean_weight
+            team.totals[part, LOSS] = 0.0
             for j in range(gradient.size if part else 0):
-                put(gradient, j, get(gradient, j) + get(crew.gradients[part], j))
-                put(crew.gradients[part], j, 0.0)
+                put(gradient, j, get(gradient, j) + get(team.gradients[part], j))
+                put(team.gradients[part], j, 0.0)
         if update.l1 > 0.0 or update.l2 > 0.0:
             absolute, square = norms(theta, data.X.n_columns)
             objective += (stop - start) * (update.l1 * absolute + 0.5 * update.l2 * square)

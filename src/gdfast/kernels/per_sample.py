@@ -43,7 +43,7 @@ class PlainStep(NamedTuple):
 
 
 @inline
-def _reach(rule: int, rate: float, value: float, squared_norm: float) -> float:
+def _step_length(rule: int, rate: float, value: float, squared_norm: float) -> float:
     """How far a step goes for each unit of slope."""
     if rule == BY_RATE:
         return rate
@@ -190,8 +190,10 @@ def plain_epochs(
                 for c in range(n_outputs):
                     value, slope, dot, squared_norm = batch.recall(measures, i, c)
                     objective += value * (weight if step.weigh_objective else 1.0)
-                    reach = _reach(step.length_rule, rate, value, squared_norm) * weight / count
-                    factor = slope * (-reach / scale)
+                    rate_of_row = (
+                        _step_length(step.length_rule, rate, value, squared_norm) * weight / count
+                    )
+                    factor = slope * (-rate_of_row / scale)
                     if in_full or count > 1:
                         scales = (scale, scale_sum, owed)
                         change = _add_row_in_full(data, row, factor, theta, c, step, scales)
@@ -199,7 +201,7 @@ def plain_epochs(
                     else:
                         square += factor * (2.0 * dot + factor * squared_norm)
                         X.add_row(row, factor, theta[c], rows.upcoming(start + _ROWS_AHEAD))
-                    theta[c, n] -= slope * (reach * step.intercept_rate)
+                    theta[c, n] -= slope * (rate_of_row * step.intercept_rate)
             if settled:
                 absolute, square = norms(theta, n)
             if step.iterate_sum.size and stretch.steps_done + number + 1 >= step.average_from:

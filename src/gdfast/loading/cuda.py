@@ -9,8 +9,9 @@ from gdfast.backends.cuda import device
 from gdfast.backends.cuda.device import Gpu
 from gdfast.backends.cuda.matrix import CudaMatrix
 from gdfast.backends.cuda.rows import CudaRows
-from gdfast.backends.matrix import check_finite
+from gdfast.backends.responses import Responses
 from gdfast.backends.threads import thread_count
+from gdfast.errors import check_finite
 from gdfast.loading import frames, host, inputs
 from gdfast.loading.dataset import Dataset, Names
 from gdfast.loading.transfer import is_on_gpu
@@ -34,7 +35,8 @@ def load(
             )
             targets = gpu.upload(checked)
         inputs.check_parameter_count(n_outputs, matrix.n_columns)
-        return Dataset(CudaRows(matrix, targets, weights, n_threads), n_outputs, classes, columns)
+        rows = CudaRows(matrix, Responses(targets, weights), n_threads)
+        return Dataset(rows, n_outputs, classes, columns)
 
 
 def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Array:

@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Rows
+from gdfast.backends import Rows
 
 #: The names of X's columns, if it had any.
 Names: TypeAlias = list[str] | None

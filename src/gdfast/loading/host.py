@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Rows
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix
+from gdfast.backends.matrices import host_matrix
+from gdfast.backends.responses import Responses
+from gdfast.backends.rows import HostRows, Rows
 from gdfast.backends.streamed import StreamedMatrix, StreamedRows
 from gdfast.backends.threads import thread_count
 from gdfast.loading import inputs, labels
@@ -27,9 +27,9 @@ def load(
     inputs.check_parameter_count(n_outputs, X.shape[1])
     rows: Rows
     if streamed_as is None:
-        rows = HostRows(HostMatrix(X, n_threads, columns), targets, weights)
+        rows = HostRows(host_matrix(X, n_threads, columns), Responses(targets, weights))
     else:
-        rows = StreamedRows(StreamedMatrix(X, dtype, n_threads), targets, weights)
+        rows = StreamedRows(StreamedMatrix(X, dtype, n_threads), Responses(targets, weights))
     return Dataset(rows, n_outputs, classes, columns)
 
 
@@ -52,7 +52,7 @@ def scores(X: Any, theta: Array, dtype: Any, columns: Names, n_jobs: int | None 
     n_threads, (X, streamed_as) = thread_count(n_jobs), _checked(X)
     inputs.check_columns(X.shape[1], theta)
     if streamed_as is None:
-        return HostMatrix(X, n_threads, columns).scores(theta, dtype)
+        return host_matrix(X, n_threads, columns).scores(theta, dtype)
     return StreamedMatrix(X, streamed_as, n_threads).scores(theta, dtype)
 
 
@@ -60,7 +60,7 @@ def _checked(X: Any) -> tuple[Any, np.dtype | None]:
     """X as a matrix and, if it is a file to convert piece by piece, the type to convert it to."""
     if _is_mapped(X) and X.ndim > 0:
         # Two rows show whether the kernels can read the file as it is.
-        head = HostMatrix(inputs.as_matrix(X[:2]), 1).X
+        head = host_matrix(inputs.as_matrix(X[:2]), 1).X
         if not np.may_share_memory(head, X):
             return np.asarray(X).reshape(len(X), -1), head.dtype
     return inputs.as_matrix(X), None

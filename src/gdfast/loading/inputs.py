@@ -7,7 +7,7 @@ import numpy as np
 from narwhals.dependencies import is_pyarrow_chunked_array
 
 from gdfast.arrays import Array, first_row
-from gdfast.backends.matrix import check_finite
+from gdfast.errors import check_finite
 from gdfast.loading import frames
 from gdfast.loading.transfer import to_host
 from gdfast.losses import BaseLoss

@@ -8,7 +8,7 @@ import numpy as np
 from narwhals.dependencies import is_pyarrow_table
 
 from gdfast.arrays import Array, first_row
-from gdfast.backends.matrix import check_finite
+from gdfast.errors import check_finite
 from gdfast.loading import inputs
 
 MAX_CLASSES = 10_000

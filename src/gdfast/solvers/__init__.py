@@ -1,1 +1,1 @@
-"""The algorithms. They work through `backends.base.Rows`, wherever the rows live."""
+"""The algorithms. They work through `backends.Rows`, wherever the rows live."""

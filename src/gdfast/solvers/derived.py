@@ -5,10 +5,9 @@ import dataclasses
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest, Rows
-from gdfast.backends.descent import Descent, Standardization
+from gdfast.backends import Descent, Rows, Standardization
 from gdfast.errors import DivergenceError
-from gdfast.losses import Perceptron, SquaredError
+from gdfast.losses import Perceptron
 from gdfast.optimizers import GD, Adagrad
 from gdfast.schedules import Constant, Cosine
 from gdfast.solvers import automatic, explicit
@@ -25,7 +24,7 @@ def solve(
 ) -> Solution:
     """Run `descent`'s method. Its schedule, standardization and parameters are replaced."""
     rows = problem.rows
-    whole = (descent.batch_size or rows.weights.n_rows) >= rows.weights.n_rows
+    whole = descent.is_batch_descent(rows.weights)
     # Scaling would make every step of plain SGD touch every column of a sparse row.
     stays_sparse = rows.sparse_entries is not None and type(descent.optimizer) is GD and not whole
     descent = dataclasses.replace(
@@ -34,6 +33,8 @@ def solve(
         standardization=None if stays_sparse else _standardization(problem),
     )
     step = stable_step(rows, descent, descent.theta)
+    if not np.isfinite(step):
+        problem.refuse_overflow()
     if isinstance(descent.loss, Perceptron):
         return _perceptron(
             rows, dataclasses.replace(descent, schedule=Constant(step)), tol, monitor
@@ -75,15 +76,10 @@ def _judged(problem: Problem, solution: Solution, tol: float | None) -> Solution
 
 
 def _standardization(problem: Problem) -> Standardization:
-    rows = problem.rows
-    request = MomentsRequest(problem.center, np.zeros((1, 2), np.int64), full=False)
-    sums = rows.sums(SquaredError(), np.zeros((rows.n_targets, rows.n_columns + 1)), request)
-    assert sums.moments is not None
-    if not np.isfinite(sums.gradient).all():
-        rows.check_finite()
-    shift = sums.moments.first[0, :-1] / rows.weights.total * problem.fit_intercept
-    variance = np.maximum(sums.moments.second[0] / rows.weights.total - shift**2, 0.0)
-    variance += problem.penalty.l2 / (problem.loss.max_curvature or 1.0)
+    mean, square = problem.rows.column_moments(problem.center)
+    shift = mean * problem.fit_intercept
+    variance = np.maximum(square - shift**2, 0.0)
+    variance += problem.penalty.l2[:-1] / (problem.loss.max_curvature or 1.0)
     inverse_scale = np.divide(1.0, np.sqrt(variance), np.zeros_like(variance), where=variance > 0)
     return Standardization(
         (problem.center + shift)[: len(shift) * problem.fit_intercept], inverse_scale

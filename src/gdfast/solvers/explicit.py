@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends.base import Rows
-from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends import Descent, Epochs, Rows
 from gdfast.errors import DivergenceError
 from gdfast.optimizers import GD
 from gdfast.solvers.monitor import Monitor, Solution

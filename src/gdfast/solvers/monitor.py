@@ -39,9 +39,13 @@ class Monitor:
     def history(self) -> Array:
         return np.concatenate([np.empty(0), *self._history])
 
+    @property
+    def epochs_left(self) -> int:
+        return self.max_iter - self.n_iter
+
     def epochs_ahead(self) -> int:
         """How many epochs may run before the next is recorded."""
-        return 1 if self.observer else self.max_iter - self.n_iter
+        return 1 if self.observer else self.epochs_left
 
     @property
     def watches_parameters(self) -> bool:

@@ -3,10 +3,7 @@
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.backends.base import Rows
-from gdfast.backends.descent import Descent, Standardization
-from gdfast.backends.host import HostRows
-from gdfast.kernels.block import CURVATURE, SLOPE, VALUE
+from gdfast.backends import Descent, HostRows, Rows, Standardization
 from gdfast.losses import LogLinkLoss, SquaredError
 from gdfast.optimizers import Adagrad, Momentum
 
@@ -37,15 +34,15 @@ def stable_step(rows: Rows, descent: Descent, start: Array) -> float:
 def _loss_scales(sample: HostRows, descent: Descent, start: Array) -> tuple[float, float]:
     """A bound on the loss's curvature, and how far the scores have to travel."""
     loss = descent.loss
-    block = sample.pointwise(loss, start)
-    value, slope = np.abs(block[VALUE]).mean(), np.abs(block[SLOPE]).mean()
+    at = sample.pointwise(loss, start)
+    value, slope = np.abs(at.value).mean(), np.abs(at.slope).mean()
     distance = 2.0 * value / slope if 0 < value < np.inf and slope > 0 else 1.0
     if loss.max_curvature is not None:
         return loss.max_curvature, distance
     # Where the curvature has no bound, it is highest at the start or where scores meet targets.
-    curvature = max(block[CURVATURE].max(), slope / distance)
+    curvature = max(at.curvature.max(), slope / distance)
     if isinstance(loss, LogLinkLoss):
-        return max(curvature, np.abs(block[SLOPE]).max()), min(distance, 1.0)
+        return max(curvature, np.abs(at.slope).max()), min(distance, 1.0)
     return curvature or 1.0, distance
 
 
@@ -74,14 +71,8 @@ def _top_eigenvalue(rows: Rows, scaling: Standardization, fit_intercept: bool) -
 def _heaviest_row(rows: Rows, scaling: Standardization, fit_intercept: bool) -> float:
     """The largest weight times squared length of a scaled row, the mean weight being 1."""
     center = scaling.center if scaling.center.size else np.zeros(rows.n_columns)
-    squared_scale, heaviest = scaling.inverse_scale**2, 0.0
+    heaviest = 0.0
     for piece in rows.pieces():
-        X = piece.matrix.X.astype(np.float64)
-        if piece.matrix.is_sparse:
-            lengths = X.multiply(X) @ squared_scale - 2 * (X @ (center * squared_scale))
-            lengths += inner(center**2, squared_scale)
-        else:
-            lengths = (X - center) ** 2 @ squared_scale
-        weights = 1.0 if piece.sample_weight is None else piece.sample_weight
-        heaviest = max(heaviest, float(((lengths + fit_intercept) * weights).max()))
+        lengths = piece.squared_norms(center, scaling.inverse_scale) + fit_intercept
+        heaviest = max(heaviest, float((lengths * piece.row_weights).max()))
     return heaviest * rows.weights.n_rows / rows.weights.total

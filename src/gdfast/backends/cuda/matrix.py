@@ -9,7 +9,7 @@ from gdfast.backends.cuda import gram, lookup, products
 from gdfast.backends.cuda.blocks import THREADS, DeviceArray, Split, ceil_div, power_of_two_from
 from gdfast.backends.cuda.data import Span, lies_by_row
 from gdfast.backends.cuda.device import Gpu
-from gdfast.backends.matrix import not_finite
+from gdfast.errors import not_finite
 
 #: For numbers kept for each row, and again for each kind of partial sum.
 SCRATCH_BYTES = 128 << 20

@@ -3,13 +3,13 @@
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Moments, MomentsRequest, Sums
 from gdfast.backends.cuda.blocks import DeviceArray
 from gdfast.backends.cuda.data import Data, Span
 from gdfast.backends.cuda.formulas import constants
 from gdfast.backends.cuda.fused import Tile, fused_pass
 from gdfast.backends.cuda.matrix import CudaMatrix, stretches
 from gdfast.backends.cuda.pointwise import Curvatures, apply_loss
+from gdfast.backends.sums import Moments, MomentsRequest, Sums
 from gdfast.losses import BaseLoss
 
 

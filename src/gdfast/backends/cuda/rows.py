@@ -7,16 +7,18 @@ from typing import TypeVar
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest, Rows, Sums, Weights, spread_positions
+from gdfast.backends.costs import DENSE
 from gdfast.backends.cuda import steps
-from gdfast.backends.cuda.blocks import DeviceArray, ceil_div
+from gdfast.backends.cuda.blocks import ceil_div
 from gdfast.backends.cuda.data import Data, Span
 from gdfast.backends.cuda.formulas import constants
 from gdfast.backends.cuda.matrix import CudaMatrix, stretches
 from gdfast.backends.cuda.passes import Pass
 from gdfast.backends.descent import Descent, Epochs
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix
+from gdfast.backends.matrices import host_matrix
+from gdfast.backends.responses import Responses
+from gdfast.backends.rows import HostRows, Rows, spread
+from gdfast.backends.sums import MomentsRequest, Sums
 from gdfast.kernels.shuffle import draw_slides
 from gdfast.losses import BaseLoss
 
@@ -24,35 +26,32 @@ T = TypeVar("T")
 
 
 class CudaRows(Rows):
-    """`y` is a float [row, target] beside X. `n_threads` is for the samples on the host."""
+    """The responses' `y` lies beside X. `n_threads` is for the samples on the host."""
 
-    pass_overhead = 1e6  # A few launches from Python, and a copy each way.
+    costs = DENSE._replace(pass_overhead=1e6)  # A few launches from Python, and a copy each way.
 
-    def __init__(
-        self, matrix: CudaMatrix, y: DeviceArray, sample_weight: Array | None, n_threads: int
-    ) -> None:
-        self.matrix, self.gpu, self.targets = matrix, matrix.gpu, CudaMatrix(matrix.gpu, y)
-        self.sample_weight, self.n_threads = sample_weight, n_threads
+    def __init__(self, matrix: CudaMatrix, responses: Responses, n_threads: int) -> None:
+        self.matrix, self.responses, self.n_threads = matrix, responses, n_threads
+        self.gpu, self.targets = matrix.gpu, CudaMatrix(matrix.gpu, responses.y)
         self.n_columns, self.n_targets = matrix.n_columns, self.targets.n_columns
-        self.dtype = matrix.X.dtype
-        self.weights = Weights.of(sample_weight, matrix.n_rows)
-        weights = np.ones(1) if sample_weight is None else sample_weight
-        self.data = Data(matrix.X, y, self.gpu.upload(weights))
+        self.dtype, self.weights = matrix.X.dtype, responses.summary
+        weights = np.ones(1) if responses.weights is None else responses.weights
+        self.data = Data(matrix.X, responses.y, self.gpu.upload(weights))
 
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
         if request is not None and request.budget:  # Seldom wanted of more rows than a sample.
             return reduce(Sums.plus, self.map(lambda part: part.sums(loss, theta, request)))
-        self.n_passes += 1
+        self.count_passes()
         with self.gpu.active():
             work = Pass(self.matrix, self.data, loss, theta, request)
             work.run(self.matrix.all_rows())
             return work.result()
 
     def sample(self, count: int) -> HostRows:
-        return self._download(spread_positions(self.weights.n_rows, count))
+        return self._download(spread(self.weights.n_rows, count))
 
     def map(self, task: Callable[[HostRows], T]) -> list[T]:
-        self.n_passes += 1
+        self.count_passes()
         return [task(part) for part in self.in_order()]
 
     def in_order(self) -> Iterator[HostRows]:
@@ -62,12 +61,12 @@ class CudaRows(Rows):
 
     def _download(self, rows: Array) -> HostRows:
         """The rows at these positions among those of positive weight."""
-        rows = rows if self._weighted_rows is None else self._weighted_rows[rows]
+        rows = self.responses.among_weighted(rows)
         with self.gpu.active():
             X, y = self.matrix.take(rows), self.targets.take(rows)
-        weights = None if self.sample_weight is None else self.sample_weight[rows]
+        weights = None if self.responses.weights is None else self.responses.weights[rows]
         y = y.astype(np.result_type(X, y), copy=False)
-        return HostRows(HostMatrix(X, self.n_threads), y, weights)
+        return HostRows(host_matrix(X, self.n_threads), Responses(y, weights))
 
     def check_finite(self) -> None:
         with self.gpu.active():
@@ -75,14 +74,14 @@ class CudaRows(Rows):
             self.targets.check_finite("y")
 
     def epochs(self, descent: Descent, limit: int) -> Epochs:
-        if descent.batch_size == 1 or descent.variant is not None:
+        if descent.batch_size == 1:
             raise ValueError(
                 "per-sample SGD has no GPU path, because each step waits for the one before: "
                 'use a large batch_size, or device="cpu"'
             )
-        if descent.batch_size is None or descent.batch_size >= self.weights.n_rows:
+        if descent.batch_size is None or descent.is_batch_descent(self.weights):
             return super().epochs(descent, limit)
-        self.n_passes += 1
+        self.count_passes()
         with self.gpu.active():
             return self._mini_batch_epoch(descent, descent.batch_size)
 
@@ -114,7 +113,7 @@ class CudaRows(Rows):
                 "center", update.center if update.center.size else np.zeros(self.n_columns)
             ),
             self.gpu.put("inverse scale", update.inverse_scale),
-            self.weights.total / self.weights.n_rows,
+            descent.mean_weight(self.weights),
         )
 
     def _order(self, descent: Descent) -> Span:
@@ -127,14 +126,7 @@ class CudaRows(Rows):
         return Span(order, True, 0, n_rows)
 
     @cached_property
-    def _weighted_rows(self) -> Array | None:
-        """The rows of positive weight, unless that is all of them."""
-        if self.sample_weight is None or self.weights.n_rows == self.matrix.n_rows:
-            return None
-        return np.flatnonzero(self.sample_weight)
-
-    @cached_property
     def _visited(self) -> Span:
-        if self._weighted_rows is None:
+        if self.responses.weighted_rows is None:
             return self.matrix.all_rows()
-        return Span(self.gpu.upload(self._weighted_rows), True, 0, self.weights.n_rows)
+        return Span(self.gpu.upload(self.responses.weighted_rows), True, 0, self.weights.n_rows)

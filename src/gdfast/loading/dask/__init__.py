@@ -57,8 +57,8 @@ def load(
         pairing.precision(X),
         sum(stored) / n_rows if stored else None,
         n_threads,
+        int(n_reads),
     )
-    rows.n_passes = int(n_reads)
     return Dataset(rows, n_outputs, classes, columns)
 
 

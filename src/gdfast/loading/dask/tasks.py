@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Weights
 from gdfast.backends.chunks import naming_chunk
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix
+from gdfast.backends.matrices import host_matrix
+from gdfast.backends.responses import Responses, Weights
+from gdfast.backends.rows import HostRows
 from gdfast.loading import frames, host, inputs, labels
 from gdfast.loading.dataset import Names
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
@@ -97,7 +97,8 @@ def host_rows(
         raise ValueError(
             f"X and y have {X.shape[1]} and {y.shape[1]} columns, not {n_columns} and {n_targets}"
         )
-    return HostRows(HostMatrix(X, 1, columns), y, inputs.as_weights(sample_weight, len(y)))
+    responses = Responses(y, inputs.as_weights(sample_weight, len(y)))
+    return HostRows(host_matrix(X, 1, columns), responses)
 
 
 def scored(

@@ -26,7 +26,7 @@ def solve(
     phi = None if start is None else _admissible(problem, start)
     wanted = DEFAULT_TOL if tol is None and problem.has_kinks else max(tol or 0.0, _TIGHTEST_TOL)
     outcome = routes.descend(problem, phi, wanted, monitor)
-    theta, objective = polish.finish(problem, outcome)
+    theta, objective = polish.finish(problem, outcome, routes.relative_gap(problem, wanted))
 
     recessions = [each for each in (*problem.recessions, outcome.recession) if each is not None]
     reason: StopReason | None = outcome.reason
@@ -54,9 +54,5 @@ def allowed_gap(problem: Problem, optimum: Solution, tol: float) -> float:
 def _admissible(problem: Problem, theta: Array) -> Array:
     if problem.recession is not None:
         theta = np.where(problem.recession == 0, theta, problem.recession)
-    phi = problem.centered(theta)
-    if problem.penalty.positive:
-        phi[:, :-1] = np.maximum(phi[:, :-1], 0.0)
-    elif problem.coupled and not problem.penalty.l1:
-        phi -= phi.mean(axis=0)  # Same probabilities, least penalty.
-    return phi
+    phi = problem.penalty.projected(problem.centered(theta))
+    return phi - phi.mean(axis=0) * problem.held  # The same chances, for the least penalty.

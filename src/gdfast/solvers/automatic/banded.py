@@ -13,6 +13,7 @@ import scipy
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array
+from gdfast.backends import Costs
 from gdfast.kernels.givens import rotate_rows
 from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.factor import Inverse
@@ -22,7 +23,6 @@ from gdfast.solvers.automatic.problem import Problem
 _LEAST_COLUMNS = 500  # Fewer are quickly factored as they are.
 _BORDER = 32
 _MOST_ENTRIES = 2**24  # Of the rows, spread over the band: 128 MiB.
-_DENSE_RATE = 15  # A dense factor's side cubed, over its cycles.
 
 
 class Band(NamedTuple):
@@ -34,13 +34,13 @@ class Band(NamedTuple):
     inside: Array
     outside: Array
 
-    def factor(self, h: Array, ridge: Array, offsets: Array) -> "_Factor":
+    def factor(self, h: Array, ridge: Array, centers: Array) -> "_Factor":
         """As `design.factor`."""
         h, left = h[self.order], self.outside.copy()
         upper = np.zeros((len(self.columns), self.inside.shape[1]))
         upper[:, 0], beside = ridge[self.columns], np.zeros((len(upper), _BORDER))
         rotate_rows(self.starts, self.inside.copy(), left, h, upper, beside)
-        rest = design.factor(left, h, ridge[self.border], offsets[self.border])
+        rest = design.factor(left, h, ridge[self.border], centers[self.border])
         return _Factor(self, upper, beside, rest)
 
 
@@ -63,13 +63,13 @@ class _Factor(NamedTuple):
 def cost(problem: Problem, limit: float) -> float:
     """Of one factor over all rows, in the planner's cycles, or the `limit` if that is less."""
     rows, m = problem.rows, problem.rows.weights.n_rows
-    if not (rows.sparse_entries and (problem.penalty.l1 or problem.penalty.l2)):
+    if not (rows.sparse_entries and (problem.penalty.has_l1 or problem.penalty.has_l2)):
         return limit
     if m > rows.largest_sample() or _cycles(m, math.ceil(rows.sparse_entries)) > limit:
         return limit
     if Planner(problem).levels:
         return limit
-    band = find(rows.sample(m).matrix.X, np.ones(rows.n_columns))
+    band = find(rows.in_memory().array(), np.ones(rows.n_columns))
     return limit if band is None else min(_cycles(*band.inside.shape), limit)
 
 
@@ -107,4 +107,4 @@ def _cycles(n_rows: int, width: int) -> float:
 
 def _pays(n_rows: int, n_columns: int, width: int) -> bool:
     fits = n_rows * (width + _BORDER) <= _MOST_ENTRIES
-    return fits and _cycles(n_rows, width) < n_columns**3 / _DENSE_RATE
+    return fits and _cycles(n_rows, width) < Costs().factor(n_columns)

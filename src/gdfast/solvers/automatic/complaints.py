@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic.outcome import Outcome
 
 _MOST_NAMES = 10
 

@@ -7,17 +7,29 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends.base import Moments, MomentsRequest
+from gdfast.backends import Moments, MomentsRequest
 from gdfast.kernels.stepping import FIRST_DAMPING, gap_scale
 from gdfast.losses import LogLinkLoss
 from gdfast.solvers.automatic import hessians
+from gdfast.solvers.automatic.active_set import ActiveSet
 from gdfast.solvers.automatic.hessians import Hessian
+from gdfast.solvers.automatic.lbfgs import QuasiNewton
 from gdfast.solvers.automatic.metrics import Diagonal, Factored, RowSpace
-from gdfast.solvers.automatic.models import ActiveSet, Model, Proximal, QuasiNewton, Step
+from gdfast.solvers.automatic.model import Model, Step
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
-from gdfast.solvers.automatic.problem import Point, Problem
+from gdfast.solvers.automatic.problem import ROUNDINGS, Point, Problem
+from gdfast.solvers.automatic.proximal import Proximal
 
 _EASY_PASSES = 12
+#: The rate of descent is that of so many estimates, within limits, or a guess without two.
+_RATE_WINDOW, _BEST_RATE, _WORST_RATE, _FIRST_RATE = 4, 1e-6, 0.99, 0.1
+#: An exact step is taken on trust if it leaves this share of the objective and this many times its
+#: own rounding, rounds the scores by no more than this share of it, and is this well conditioned.
+_KEPT_SHARE, _KEPT_ROUNDINGS, _SCORE_ERROR, _CONDITIONING = 1e-4, 1e11, 1e-25, 1e-5
+_VALUE_ROUNDING = 64 * EPSILON
+_RARE_ROW = 0.1  # The curvature of one row that a sample missed, over a typical one's.
+_STALE_DAMPING = 10.0
+_PATIENT_PASSES = 10
 
 
 @dataclass
@@ -52,32 +64,46 @@ class Curvature:
     @property
     def rate(self) -> float:
         """The factor by which each recent step shrank the gap."""
-        recent = self.gaps[-4:]
+        recent = self.gaps[-_RATE_WINDOW:]
         if len(recent) < 2 or min(recent) <= 0:
-            return 0.1
-        return min(max((recent[-1] / recent[0]) ** (1 / (len(recent) - 1)), 1e-6), 0.99)
+            return _FIRST_RATE
+        rate = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1))
+        return min(max(rate, _BEST_RATE), _WORST_RATE)
+
+    def replacement(self, step: Step, target: float, epochs_left: int) -> Plan | None:
+        """A plan whose cost is below that of the passes that it would save."""
+        planner, candidate = self.planner, self.planner.after(self.plan)
+        if candidate == self.plan and self.problem.loss.quadratic:
+            return None
+        cost = planner.cost(candidate) / planner.pass_cost + 1
+        remaining = math.log(max(step.gap / max(target, 1e-300), 1.0)) / -math.log(self.rate)
+        spent = self.problem.rows.n_passes - self.built_at
+        # Early rates are unreliable, so spend half the cost on passes before trusting one.
+        pays = spent >= (cost / 2 if remaining > cost + 2 else 2 * cost + _PATIENT_PASSES)
+        # Whatever it costs, better curvature beats running out of epochs.
+        needed = candidate != self.plan and spent > epochs_left / 2 and remaining > epochs_left
+        return candidate if pays or needed else None
 
     def lands_exactly(self, point: Point, step: Step) -> bool:
         """Whether the model is the objective itself, with digits to spare."""
         if not (self.problem.loss.quadratic and self.plan == Plan(Shape.BLOCKS) and step.complete):
             return False
-        if point.value - step.gap < max(1e-4 * point.value, 1e11 * step.rounding):
+        if point.value - step.gap < max(_KEPT_SHARE * point.value, _KEPT_ROUNDINGS * step.rounding):
             return False
-        if self.problem.score_rounding(step.direction) ** 2 > 1e-25 * point.value:
+        if self.problem.score_rounding(step.direction) ** 2 > _SCORE_ERROR * point.value:
             return False
-        return self.factored is None or self.factored.conditioning > 1e-5
+        return self.factored is None or self.factored.conditioning > _CONDITIONING
 
     def floor(self, point: Point) -> float:
-        """The gap that rounding the scores leaves even at the optimum."""
-        return 16 * self.mean * self.problem.score_rounding(point.phi) ** 2
+        return self.problem.floor(point.phi, self.mean)
 
     def noise(self, point: Point) -> float:
         """The rounding error in the objective."""
-        rounding = self.problem.score_rounding(point.phi)
-        noise = 4 * rounding * (math.sqrt(point.squared_slope) + 4 * self.mean * rounding)
+        error = ROUNDINGS * self.problem.score_rounding(point.phi)
+        noise = error * (math.sqrt(point.squared_slope) + self.mean * error)
         if isinstance(self.problem.loss, LogLinkLoss):  # Its terms cancel.
-            noise += 4 * self.mean * (rounding + EPSILON)
-        return noise + 64 * EPSILON * abs(point.value)
+            noise += self.mean * (error + ROUNDINGS * EPSILON)
+        return noise + _VALUE_ROUNDING * abs(point.value)
 
     def scale(self, point: Point) -> float:
         """What the gap is relative to."""
@@ -137,12 +163,12 @@ def from_moments(
     """For the full moments at `source`, which `chosen`'s rows produced."""
     problem, n = planner.problem, chosen.rows.n_columns
     # What a sample shows as flat may hold a row that it missed, but no less than that.
-    null_curvature = 0.1 / plan.sample_rows if plan.sample_rows else 0.0
+    null_curvature = _RARE_ROW / plan.sample_rows if plan.sample_rows else 0.0
     formed = hessians.formed(chosen, source, null_curvature)
     repaired = False
     if exact_diagonal is not None:
         # Rare values and far-out rows that the sample missed act like columns of their own.
-        exact = np.pad(exact_diagonal.second + problem.penalty.l2, ((0, 0), (0, 1)))
+        exact = np.pad(exact_diagonal.second, ((0, 0), (0, 1))) + problem.penalty.l2
         for hessian, own in zip(formed, exact.reshape(len(formed), -1), strict=True):
             diagonal = np.einsum("ii->i", hessian.lower)
             missed = own > 2 * diagonal
@@ -168,7 +194,8 @@ def _from_rows(problem: Problem, phi: Array, damping: float, coupled: bool = Fal
 
 def _with_moments(problem: Problem, point: Point, wanted: MomentsRequest) -> Point:
     held = point.request
-    alike = held is not None and (held.full, len(held.pairs)) == (wanted.full, len(wanted.pairs))
-    if held is not None and alike and 0.1 * held.damping <= wanted.damping <= 10 * held.damping:
-        return point
+    if held is not None and (held.full, len(held.pairs)) == (wanted.full, len(wanted.pairs)):
+        low, high = sorted((held.damping, wanted.damping))
+        if high <= _STALE_DAMPING * low:
+            return point
     return problem.evaluate(point.phi, wanted)

@@ -11,14 +11,10 @@ import math
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.backends.base import Rows
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix, pad_columns
-from gdfast.kernels.dense import ColumnMajor
-from gdfast.kernels.dual import FALLING, POSITION, RISING, SLOPE, Dual, dual_sweep
+from gdfast.backends import Dual, HostRows, Rows, gram, pad_columns
 from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.interior_point import Terms
-from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, StopReason
 
@@ -40,8 +36,8 @@ _SHARPER, _SHARPENING_ROUNDS = 1e-4, 2
 
 
 def suits(problem: Problem) -> bool:
-    rows, (l1, l2, _) = problem.rows, problem.penalty
-    if not (problem.has_kinks and problem.has_huber_terms):
+    rows, penalty = problem.rows, problem.penalty
+    if not (problem.has_kinks and problem.has_huber_terms and penalty.is_uniform):
         return False
     if not (isinstance(rows, HostRows) or rows.weights.n_rows <= Rows.largest_sample(rows)):
         return False  # Each step waits for the last, so the rows must be in one place.
@@ -49,15 +45,15 @@ def suits(problem: Problem) -> bool:
         _LEAST_COLUMNS if rows.sparse_entries else max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
     ):
         return False
-    length, ridge = _row_length(problem), l2 * rows.weights.n_rows
-    if l1 and rows.sparse_entries is None:
+    length, ridge = _row_length(problem), penalty.l2[0] * rows.weights.n_rows
+    if penalty.has_l1 and rows.sparse_entries is None:
         return False
     return length > 0 and (_needs_no_ridge(problem) or length < _LONGEST_ROWS * ridge)
 
 
 def _needs_no_ridge(problem: Problem) -> bool:
     """A proximal term can stand in, but converges too slowly for a linear program's last digits."""
-    return problem.penalty.l1 > 0 and not problem.is_linear_regression
+    return problem.penalty.has_l1 and not problem.is_linear_regression
 
 
 def descend(
@@ -71,7 +67,7 @@ def descend(
     if not math.isfinite(point.value):
         problem.refuse_overflow()
     if not isinstance(rows := problem.rows, HostRows):
-        rows = rows.sample(rows.weights.n_rows)
+        rows = rows.in_memory()
     problem = problem.but(rows=rows)
     shared = _Columns(problem, rows)
     ascents = [_Ascent(problem, shared, c, phi[-1]) for c, phi in enumerate(point.phi)]
@@ -83,9 +79,9 @@ def descend(
     while reason is None:
         passes = least + len(estimates) // 10
         before, phi = point.phi, np.array([ascent.advance(gap, passes) for ascent in ascents])
-        problem.rows.n_passes += passes + 1
+        problem.rows.count_passes(passes + 1)
         point = point._replace(phi=phi, value=sum(ascent.value for ascent in ascents))
-        reason = monitor.record(point.value, *map(problem.uncentered, (before, phi)))
+        reason = problem.record(monitor, point.value, before, phi)
         estimates.append(min([sum(ascent.estimate for ascent in ascents), *estimates[-1:]]))
         slow = len(estimates) > _PATIENCE and estimates[-1] > estimates[-_PATIENCE] / 2
         slow = slow and not all(each.proved or each.is_near(gap) for each in ascents)
@@ -95,7 +91,7 @@ def descend(
             reason = reason or "stalled"
     ends = [point.phi] if start is None or reason == "tol" else [point.phi, start]
     point = min(map(problem.evaluate, ends), key=lambda end: end.value)
-    return Outcome(point, reason, sum(a.estimate for a in ascents), None)
+    return Outcome(Algorithm.DUAL_ASCENT, point, reason, sum(a.estimate for a in ascents))
 
 
 def _row_length(problem: Problem) -> float:
@@ -110,23 +106,23 @@ class _Columns:
     """
 
     def __init__(self, problem: Problem, rows: HostRows) -> None:
-        X, dense, m = rows.matrix.X, problem.dense_columns, rows.matrix.n_rows
+        X, dense, m = rows.array(), problem.dense_columns, len(rows.y)
         if len(dense):
             X = X.copy()
             X.data[np.isin(X.indices, dense)] = 0
-        elif isinstance(rows.matrix.layout, ColumnMajor):
+        elif isinstance(X, np.ndarray):
             X = np.ascontiguousarray(X)
-        matrix = rows.matrix if X is rows.matrix.X else HostMatrix(X, rows.matrix.n_threads)
-        self.rest, length = HostRows(matrix, rows.y, None), _row_length(problem)
-        l1, l2 = problem.penalty.l1 * rows.weights.total, problem.penalty.l2 * rows.weights.total
+        self.rest, length = rows if X is rows.array() else rows.with_array(X), _row_length(problem)
+        l1, l2 = (each[0] * rows.weights.total for each in problem.penalty.vectors[:2])
         least = (
             length * rows.weights.total / (m * _PROXIMAL_ROWS) if _needs_no_ridge(problem) else 0.0
         )
         self.ridge = max(l2, least)
         self.proximal, self.threshold = 1 - l2 / self.ridge, l1 / self.ridge
 
-        self.dense = design.centered(rows.matrix.X, dense, problem.center, problem.fit_intercept)
-        self.dense = self.dense if isinstance(self.dense, np.ndarray) else self.dense.toarray()
+        self.dense = design.centered(
+            rows.array(dense), problem.center[dense], problem.fit_intercept
+        )
         penalized = np.append(np.ones(len(dense)), 0.0)
         if l1:  # Its thresholds need each column to stay apart.
             squares = np.einsum("ij,ij->j", self.dense, self.dense)
@@ -151,15 +147,15 @@ class _Ascent:
         self._problem = problem
         self._columns, self._origin, weights = columns, origin, rows.row_weights
         listed = problem.loss.huber_terms(rows.y[:, target].astype(np.float64)) or []
-        terms = np.zeros((len(weights), len(listed), SLOPE + 1))
-        for t, term in enumerate(listed):
-            terms[:, t, POSITION] = term.position - origin
-            terms[:, t, FALLING] = weights * term.falling
-            terms[:, t, RISING] = weights * term.rising
+        fields = [
+            (term.position - origin, weights * term.falling, weights * term.rising, 0 * weights)
+            for term in listed
+        ]
+        terms = np.ascontiguousarray(np.array(fields).transpose(2, 0, 1))
         self._phi = np.zeros(rows.n_columns + 1)
         w, self._beta = pad_columns(self._phi), np.zeros(columns.block.shape[1])
         self._dual = Dual(
-            columns.rest.matrix.layout, columns.block, terms, columns.ridge,
+            columns.block, terms, columns.ridge,
             w.copy() if columns.threshold else w, w, columns.threshold,
             self._beta.copy(), columns.block_thresholds,
         )  # fmt: skip
@@ -168,7 +164,7 @@ class _Ascent:
         self.value = self.estimate = self._scale = math.inf
         self.proved = self.finished = False
         self._rounds, self._last_round, self._least_scale = 0, 0, math.inf
-        distances = np.abs(terms[:, :, POSITION])
+        distances = np.abs(terms[:, :, 0])
         if problem.is_linear_regression and distances.any():
             self._least_scale = float(np.quantile(distances[distances > 0], _NEAREST)) / 10
 
@@ -197,11 +193,11 @@ class _Ascent:
         problem, columns, dual = self._problem, self._columns, self._dual
         shrinkage = min(len(dual.terms) / max(len(self._unsettled), 1), _MOST_SHRINKAGE)
         for _ in range(int(passes * shrinkage)):
-            dual_sweep(dual, self._rng.permutation(self._unsettled))
+            columns.rest.dual_sweep(dual, self._rng.permutation(self._unsettled))
             self._recenter()
 
         w = (self._center if columns.proximal else dual.w)[: len(self._phi)]
-        scores = columns.rest.matrix.scores(w[None]) + (columns.block @ self._beta)[:, None]
+        scores = columns.rest.product(w[None]).T + (columns.block @ self._beta)[:, None]
         position, falling, rising, slopes = np.moveaxis(dual.terms, -1, 0)
         residuals = scores - position
         settled = np.where(residuals > 0, slopes == rising, slopes == falling)
@@ -234,7 +230,8 @@ class _Ascent:
     def _gap(self, values: Array, residuals: Array) -> float:
         """The duality gap of the mean objective."""
         problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
-        slopes, (l1, l2, _), w = self._balanced_slopes(), problem.penalty, self._phi[:-1]
+        slopes, w = self._balanced_slopes(), self._phi[:-1]
+        l1, l2 = problem.penalty.l1[0], problem.penalty.l2[0]
         summed = slopes.sum(axis=1) / total
         dense = summed @ columns.dense
         if abs(dense[-1]) > _BALANCED * np.abs(summed).sum():
@@ -243,7 +240,7 @@ class _Ascent:
         gradient[problem.dense_columns] = dense[:-1]
 
         def gap_at(share: float) -> float:
-            """With the slopes scaled down, which L1 alone needs if any column pulls too hard."""
+            """With the slopes scaled down, as L1 alone needs where a gradient exceeds it."""
             excess = np.maximum(share * np.abs(gradient) - l1, 0.0)
             conjugate = inner(excess, excess) / (2 * l2) if share == 1 and l2 else 0.0
             own = problem.penalty.value(self._phi[None]) + share * inner(gradient, w) + conjugate
@@ -265,7 +262,7 @@ class _Ascent:
             _shrunk(gradient, dual.block_thresholds),
             gradient + dual.block_thresholds * np.sign(self._beta),
         )
-        move = np.linalg.lstsq(design.gram(block, room.sum(axis=1)), -dual.ridge * gradient)[0]
+        move = np.linalg.lstsq(gram(block, room.sum(axis=1)), -dual.ridge * gradient)[0]
         return slopes + room * np.clip(block @ move, -1.0, 1.0)[:, None]
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends.threads import interruptibly
+from gdfast.backends import interruptibly
 
 _TRUSTED = 1e-11  # Smaller scaled curvatures are lost in a Gram matrix's rounding.
-_STRONG = 1e-4
+_WELL_CONDITIONED = 100 * _TRUSTED
+_STRONG = 1e-4  # Pivots that a Cholesky factor resolves with digits to spare.
 #: A ridge's root curvature over what rounding could fake: the least that is measurable, and the
 #: least at which rounding in the gradient makes no large step.
 _FAINT_RIDGE, _CLEAR_RIDGE = 10.0, 1e5
@@ -130,12 +131,10 @@ class Factor(Inverse):
         return result
 
     def _decompose(self, hessian: Array, evidence: Callable[[], Evidence]) -> None:
-        # LAPACK reads C order as the transpose, so our lower triangle is its upper one.
-        upper, failed = lapack.dpotrf(self._scaled(hessian).T, overwrite_a=True, clean=False)
-        if not failed:
-            self.conditioning = lapack.dpocon(upper, np.sqrt(len(upper)))[0]
-        self._upper = upper
-        if self.conditioning < 100 * _TRUSTED:
+        self._upper, pivot = cholesky(self._scaled(hessian))
+        if pivot:
+            self.conditioning = lapack.dpocon(self._upper, np.sqrt(len(self._upper)))[0]
+        if self.conditioning < _WELL_CONDITIONED:
             self.conditioning = 0.0
             self._split(self._scaled(hessian), evidence)
 
@@ -167,24 +166,24 @@ class Factor(Inverse):
         if not trusted.all():
             self._measure(basis[:, ~trusted], evidence())
 
-    def _measure(self, doubtful: Array, evidence: Evidence) -> None:
+    def _measure(self, unresolved: Array, evidence: Evidence) -> None:
         """Add these directions to the weak ones, conjugate to all of them, or call them idle."""
         known, n_known = self._weak, self._weak.shape[1]
         ridge = np.sqrt(evidence.ridge[self._live])[:, None] * self._scale[:, None]
-        both = np.hstack([known, doubtful])
+        both = np.hstack([known, unresolved])
         roots = np.vstack([evidence.root(self._unscaled(both)), ridge * both])
         known_roots, roots = roots[:, :n_known], roots[:, n_known:]
         # Rounding has mixed some of the weakest trusted directions in. Take them out again.
         gram = known_roots.T @ known_roots + 1e-6 * np.eye(n_known)
         mixture = np.linalg.solve(gram, known_roots.T @ roots)
-        doubtful, roots = doubtful - known @ mixture, roots - known_roots @ mixture
+        unresolved, roots = unresolved - known @ mixture, roots - known_roots @ mixture
 
-        singular, doubtful = _principal_axes(doubtful, roots[: -len(ridge)])
+        singular, unresolved = _principal_axes(unresolved, roots[: -len(ridge)])
         rounding = evidence.rounding[self._live] * self._scale
         noise = rounding + 30 * EPSILON / np.sqrt(_STRONG)
-        real = singular > np.linalg.norm(doubtful * noise[:, None], axis=0)
-        found = doubtful[:, real] / singular[real]
-        self._null = self._idle = np.linalg.qr(doubtful[:, ~real])[0]
+        real = singular > np.linalg.norm(unresolved * noise[:, None], axis=0)
+        found = unresolved[:, real] / singular[real]
+        self._null = self._idle = np.linalg.qr(unresolved[:, ~real])[0]
         self.terms, fakes = evidence.terms, np.zeros(real.sum())
         if ridge.any():
             found, fakes = self._under_ridge(found, ridge, rounding)
@@ -210,6 +209,13 @@ class Factor(Inverse):
         if self.terms is not None:
             fakes = _SUM_ROUNDING * (self.terms[self._live] * self._scale) @ np.abs(null)
         return np.hstack([found, null]), np.append(0 * lengths, fakes * ~clear[curved])
+
+
+def cholesky(lower: Array) -> tuple[Array, float]:
+    """The upper factor, in place of a lower triangle, and its least pivot: zero if it failed."""
+    # LAPACK reads C order as the transpose, so our lower triangle is its upper one.
+    upper, failed = lapack.dpotrf(lower.T, overwrite_a=True, clean=False)
+    return upper, 0.0 if failed else float(upper.diagonal().min(initial=1.0)) ** 2
 
 
 def _principal_axes(directions: Array, roots: Array) -> tuple[Array, Array]:

@@ -13,8 +13,7 @@ import numpy as np
 import scipy
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends.host import HostRows
-from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, WEIGHT
+from gdfast.backends import HostRows, gram
 from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.elimination import Eliminated, levels_of
 from gdfast.solvers.automatic.factor import Evidence, Factor, Inverse
@@ -70,12 +69,11 @@ class Unformed(Hessian):
         rows: HostRows,
         h: Array,
         coupling: Array | None,
-        ridge: float,
+        ridge: Array,
         squares: Array,
     ) -> None:
         self._problem, self.rows, self._h, self._coupling = problem, rows, h, coupling
-        self._squares = squares
-        self._ridge = np.append(np.full(rows.n_columns, ridge), 0.0)
+        self._ridge, self._squares = ridge, squares
         self._whole: Inverse | None = None
 
     def factor(self, kept: Array | None = None) -> Inverse:
@@ -89,26 +87,27 @@ class Unformed(Hessian):
         if self._coupling is None:
             X = X if len(within) == len(columns) else X[:, within]
             return design.factor(
-                X, self._h[0], self._ridge[kept], self._offsets(kept), self._squares[0]
+                X, self._h[0], self._ridge[kept], self._centers(kept), self._squares[0]
             )
         coupling, evidence = self._coupling, functools.partial(self._evidence, X, columns)
         blocks = {
-            (a, b): design.gram(X, self._h[a] if a == b else -coupling[a] * coupling[b])
+            (a, b): gram(X, self._h[a] if a == b else -coupling[a] * coupling[b])
             for a in range(k)
             for b in range(a + 1)
         }
         if levels := levels_of(X):
             rows = [[blocks[max(a, b), min(a, b)] for b in range(k)] for a in range(k)]
-            gram = scipy.sparse.block_array(rows, format="csr")[within][:, within]
+            whole = scipy.sparse.block_array(rows, format="csr")[within][:, within]
             positions = np.full((k, len(columns)), -1)
             positions.flat[within] = np.arange(len(within))
             ridge, own = self._ridge[kept % width], positions[:, levels].T
-            return Eliminated(gram, ridge, own, lambda: evidence().restricted(within))
+            return Eliminated(whole, ridge, own, lambda: evidence().restricted(within))
         hessian = np.zeros((k, len(columns), k, len(columns)))
         for (a, b), block in blocks.items():
             hessian[a, :, b] = block if isinstance(block, np.ndarray) else block.toarray()
-        np.einsum("ajaj->aj", hessian)[:] += self._ridge[columns]
-        return Formed(*_coupled(self._problem, hessian, self._ridge[0], evidence)).factor(within)
+        held, ridge = self._problem.held[columns], self._ridge[columns]
+        np.einsum("ajaj->aj", hessian)[:] += ridge
+        return Formed(*_coupled(hessian, held, ridge, evidence)).factor(within)
 
     def times(self, direction: Array) -> Array:
         problem, direction = self._problem, direction.reshape(len(self._h), -1)
@@ -118,11 +117,11 @@ class Unformed(Hessian):
     def slope_changes(self, direction: Array) -> Array:
         """How far a step moves each weighted slope[output, row], to first order."""
         theta = self._problem.uncentered(direction.reshape(len(self._h), -1))
-        scores = self.rows.matrix.scores(theta).T
+        scores = self.rows.product(theta)
         changes = self._h * scores
         if self._coupling is not None:
-            pulls = self._coupling * scores
-            changes -= self._coupling * (pulls.sum(axis=0) - pulls)
+            weighted = self._coupling * scores
+            changes -= self._coupling * (weighted.sum(axis=0) - weighted)
         return changes
 
     def evidence(self) -> Evidence:
@@ -130,21 +129,21 @@ class Unformed(Hessian):
         return self._evidence(self._design(columns[:-1]), columns)
 
     def _design(self, columns: Array) -> Any:
-        X, center = self.rows.matrix.take_columns(columns), self._problem.center[columns]
-        return design.centered(X, np.arange(len(columns)), center, self._problem.fit_intercept)
+        center = self._problem.center[columns]
+        return design.centered(self.rows.array(columns), center, self._problem.fit_intercept)
 
-    def _offsets(self, columns: Array) -> Array:
+    def _centers(self, columns: Array) -> Array:
         return np.append(self._problem.center, 0.0)[columns]
 
     def _evidence(self, X: Any, columns: Array) -> Evidence:
-        ridge, offsets, problem = self._ridge[columns], self._offsets(columns), self._problem
+        ridge, centers, problem = self._ridge[columns], self._centers(columns), self._problem
         parts = [
-            design.evidence(X, h, ridge, offsets, squares)
+            design.evidence(X, h, ridge, centers, squares)
             for h, squares in zip(self._h, self._squares, strict=True)
         ]
         if problem.minimum_norm and problem.fit_intercept and isinstance(X, np.ndarray):
             # A column computed from others in float32 depends on them only to that precision.
-            typical = np.sqrt(self._h.sum() * np.median((X + offsets) ** 2, axis=0))
+            typical = np.sqrt(self._h.sum() * np.median((X + centers) ** 2, axis=0))
             coarse = max(4 * np.finfo(problem.rows.dtype).eps, EPSILON) * typical
             np.maximum(parts[0].rounding[:-1], coarse[:-1], out=parts[0].rounding[:-1])
         if (coupling := self._coupling) is None:
@@ -168,17 +167,17 @@ def unformed(
     phi: Array,
     damping: float = 0.0,
     budget: float = 0.0,
-    ridge: float | None = None,
+    ridge: Array | None = None,
     coupled: bool = False,
 ) -> list[Unformed]:
     """Of the mean over `rows`: one for each output, or one if they share it or are `coupled`."""
-    block = rows.pointwise(problem.loss, problem.uncentered(phi), budget)
-    weights = block[WEIGHT, 0] / rows.weights.total
-    h = np.where(weights > 0, (block[CURVATURE] + damping) * weights, 0.0)
+    at = rows.pointwise(problem.loss, problem.uncentered(phi), budget)
+    weights = rows.row_weights / rows.weights.total
+    h = np.where(weights > 0, (at.curvature + damping) * weights, 0.0)
     ridge = problem.penalty.l2 if ridge is None else ridge
-    squares = np.where(weights > 0, block[SLOPE] ** 2 * weights, 0.0)
+    squares = np.where(weights > 0, at.slope**2 * weights, 0.0)
     if coupled:
-        return [Unformed(problem, rows, h, block[SCORE] * np.sqrt(weights), ridge, squares)]
+        return [Unformed(problem, rows, h, at.score * np.sqrt(weights), ridge, squares)]
     if problem.loss.quadratic:
         h, squares = h[:1], squares.max(axis=0, keepdims=True)
     return [Unformed(problem, rows, h[[c]], None, ridge, squares[[c]]) for c in range(len(h))]
@@ -188,7 +187,7 @@ def formed(
     problem: Problem,
     point: Point,
     null_curvature: float = 0.0,
-    ridge: float | None = None,
+    ridge: Array | None = None,
     thorough: bool = False,
 ) -> list[Formed]:
     """From the full moments at `point`, which `problem`'s rows produced.
@@ -197,14 +196,14 @@ def formed(
     """
     assert point.moments is not None
     assert point.request is not None
-    n, (_, pairs, _, damping, budget) = problem.rows.n_columns, point.request
+    n, (_, _, pairs, damping, budget) = problem.rows.n_columns, point.request
     blocks = np.zeros((len(pairs), n + 1, n + 1))  # Lower triangles, the intercept's line last.
     blocks[:, :n, :n], blocks[:, n] = (
         point.moments.second,
         point.moments.first * problem.fit_intercept,
     )
     ridge, (down, across) = problem.penalty.l2 if ridge is None else ridge, pairs.T
-    np.einsum("pii->pi", blocks)[:, :n] += ridge * (down == across)[:, None]
+    np.einsum("pii->pi", blocks)[:] += ridge * (down == across)[:, None]
     coupled = bool((down != across).any())
 
     def evidence(index: int) -> Evidence:
@@ -221,22 +220,21 @@ def formed(
         ]
     joined = np.zeros((problem.n_outputs, n + 1) * 2)
     joined[down, :, across] = np.where(np.tri(n + 1, dtype=bool), blocks, blocks.transpose(0, 2, 1))
-    return [Formed(*_coupled(problem, joined, ridge, lambda: evidence(0)), null_curvature)]
+    return [Formed(*_coupled(joined, problem.held, ridge, lambda: evidence(0)), null_curvature)]
 
 
 def _coupled(
-    problem: Problem, blocks: Array, ridge: float, evidence: Callable[[], Evidence]
+    blocks: Array, is_held: Array, ridge: Array, evidence: Callable[[], Evidence]
 ) -> tuple[Array, Callable[[], Evidence]]:
     """One matrix from blocks[class, column, class, column], whose last column is the intercept.
 
     Raising all classes alike changes no chance, and no gradient points that way. Holding one class
     of each column still makes the matrix regular, and holding the stiffest keeps it well
-    conditioned. L1 does care how the classes are raised, so there only the intercept is held.
+    conditioned.
     """
-    k, side = blocks.shape[:2]
-    held = np.arange(side - 1 if problem.penalty.kinked else 0, side)
+    (k, side), held = blocks.shape[:2], np.flatnonzero(is_held)
     diagonal = np.einsum("ajaj->aj", blocks)
-    np.einsum("ajbj->abj", blocks)[:, :, held[:-1]] -= ridge / k
+    np.einsum("ajbj->abj", blocks)[:, :, held] -= ridge[held] / k
     stiffest = diagonal[:, held].argmax(axis=0)
     stiffness = diagonal[stiffest, held]
     diagonal[stiffest, held] += stiffness

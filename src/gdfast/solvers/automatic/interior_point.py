@@ -12,18 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
-from scipy.linalg import lapack
 
 from gdfast.arrays import EPSILON, Array, inner
 from gdfast.backends import blas
 from gdfast.solvers.automatic import banded, design
 from gdfast.solvers.automatic.elimination import LEAST_LEVELS, levels_of
+from gdfast.solvers.automatic.factor import cholesky
+from gdfast.solvers.automatic.probe import DENSE_SHARE
 
 _TO_BOUNDARY = 0.9995  # The share of the longest feasible step that is taken.
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.1, 4
 _PATIENCE = 10  # Steps without a smaller barrier, after which only rounding is left.
 _FAINTEST = 1e-9
-_SMALL_PIVOT = 1e-3
+_SMALL_PIVOT = 1e-6
 _INFLATED = 30.0  # The root of a variance inflation factor.
 _REFINEMENTS = 3
 _RESERVE = 1e-8  # A relative gap that is good enough, should no better one be proved.
@@ -91,23 +92,25 @@ class _Iterate(NamedTuple):
 def minimize(
     terms: Terms,
     ridge: Array,
-    offsets: Array,
+    centers: Array,
     start: Array,
     n_typical: int,
     goal: Goal,
 ) -> Result:
-    """The first `n_typical` terms set the scale. For `offsets` see `design.evidence`."""
+    """The first `n_typical` terms set the scale. For `centers` see `design.evidence`."""
     X, typical = terms.X, slice(n_typical or None)
     dense = np.arange(X.shape[1])
     if not isinstance(X, np.ndarray):
-        dense = np.flatnonzero(np.bincount(X.indices, minlength=len(dense)) > 0.9 * n_typical)
+        dense = np.flatnonzero(
+            np.bincount(X.indices, minlength=len(dense)) > DENSE_SHARE * n_typical
+        )
     with blas.threads_for(X.shape[1] - len(levels_of(X))):
         block = X if isinstance(X, np.ndarray) else X[:, dense].toarray()
         # Terms as faint as L1's can be must not hide that the others' columns are nearly equal.
         widths = terms.rising - terms.falling
         weights = np.clip(widths / _median(widths[typical]), _FAINTEST, 1.0)[:, None]
         if not len(chosen := _nearly_dependent(block * weights, ridge[dense])):
-            return _follow_path(terms, ridge, offsets, start, typical, goal)
+            return _follow_path(terms, ridge, centers, start, typical, goal)
         # The weights add a condition number of their own, and the two would multiply. The other
         # columns stay apart, or the rounding of one far-out value would reach every row.
         block, dense = block[:, chosen], dense[chosen]
@@ -126,24 +129,24 @@ def minimize(
     return found._replace(theta=theta)
 
 
-def with_zeros(terms: Terms, ridge: Array, offsets: Array, found: Result, zeros: Array) -> Result:
+def with_zeros(terms: Terms, ridge: Array, centers: Array, found: Result, zeros: Array) -> Result:
     """Set some parameters to zero. If that costs anything, the others keep terms on their kinks."""
     theta, rest = found.theta.copy(), np.delete(np.arange(len(ridge)), zeros)
     theta[zeros] = 0.0
     before = _value(terms, ridge, found.theta)
     if _value(terms, ridge, theta) > before * (1 + _RESERVE):
         X, lost = terms.X[:, rest], found.weights * (terms.X @ (found.theta - theta))
-        inverse = _factoring(X, ridge[rest], offsets[rest])(found.weights)
+        inverse = _factoring(X, ridge[rest], centers[rest])(found.weights)
         theta[rest] += inverse.solve((lost @ X)[None])[0]
     rise = _value(terms, ridge, theta) - before
     return found._replace(theta=theta, gap=max(found.gap + rise, 0.0))
 
 
-def _factoring(X: Any, ridge: Array, offsets: Array) -> Callable[[Array], Any]:
+def _factoring(X: Any, ridge: Array, centers: Array) -> Callable[[Array], Any]:
     """From weights to a factor of X's Gram matrix."""
     band = banded.find(X, ridge) if X.shape[1] - len(levels_of(X)) > LEAST_LEVELS else None
     factor = functools.partial(design.factor, X) if band is None else band.factor
-    return lambda weights: factor(weights, ridge, offsets)
+    return lambda weights: factor(weights, ridge, centers)
 
 
 def _value(terms: Terms, ridge: Array, theta: Array) -> float:
@@ -155,8 +158,7 @@ def _nearly_dependent(X: Array, ridge: Array) -> Array:
     gram = X.T @ X + np.diag(ridge)
     (live,) = np.nonzero(gram.diagonal())
     sizes = np.sqrt(gram.diagonal()[live])
-    upper, failed = lapack.dpotrf(gram[np.ix_(live, live)] / sizes / sizes[:, None])
-    if not (failed or upper.diagonal().min(initial=1.0) < _SMALL_PIVOT):
+    if cholesky(gram[np.ix_(live, live)] / sizes / sizes[:, None])[1] >= _SMALL_PIVOT:
         return live[:0]
     stacked = np.vstack([X, np.diag(np.sqrt(ridge))])[:, live] / sizes
     _, singular, rotation = np.linalg.svd(np.linalg.qr(stacked, mode="r"))
@@ -167,7 +169,7 @@ def _nearly_dependent(X: Array, ridge: Array) -> Array:
 def _follow_path(
     terms: Terms,
     ridge: Array,
-    offsets: Array,
+    centers: Array,
     start: Array,
     typical: slice,
     goal: Goal,
@@ -178,7 +180,7 @@ def _follow_path(
     least = (
         EPSILON * width * _median(np.abs(terms.position[typical])) / 100 + EPSILON**2 * now.barrier
     )
-    zeros, factor = np.zeros(len(terms.position)), _factoring(terms.X, ridge, offsets)
+    zeros, factor = np.zeros(len(terms.position)), _factoring(terms.X, ridge, centers)
     best, best_barrier = Result(start, 0.0, math.inf, 0.0, zeros, zeros), math.inf
     lowest, since = math.inf, 0
     for steps_left in reversed(range(max_steps + 1)):

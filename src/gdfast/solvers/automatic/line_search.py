@@ -1,16 +1,17 @@
-"""How far to go along a direction. Each trial costs a pass, so the first is usually taken."""
+"""A Wolfe line search. Each trial costs a pass, so the first is usually taken."""
 
 import math
 
-import numpy as np
-
 from gdfast.arrays import Array, inner
-from gdfast.backends.base import MomentsRequest
+from gdfast.backends import MomentsRequest
 from gdfast.kernels import stepping
 from gdfast.losses import LogLinkLoss
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _PATIENCE = 12  # Trials, after which any lower point will do.
+#: A parabola's minimum is trusted if it keeps this share of the values that it comes from, lies
+#: within this many steps, and they fit it this well.
+_CANCELLED, _FURTHEST, _PARABOLA_ERROR = 1e-3, 100.0, 1e-12
 
 
 def search(
@@ -28,13 +29,14 @@ def search(
     high = math.inf, math.inf, math.inf
     length, best = 1.0, None
     for n_trials in range(1, stepping.MAX_TRIALS):
-        point = problem.evaluate(start.phi + length * direction, request if n_trials == 1 else None)
+        phi = problem.penalty.moved(start.phi, length * direction)
+        point = problem.evaluate(phi, request if n_trials == 1 else None)
         slope = _slope(problem, point, direction, leaving=False)
         if exact := _exact_minimum(problem, start, point, length, initial_slope, slope):
             return exact
         trial = length, point.value, slope
         verdict = stepping.judge(first, trial, noise)
-        # Beyond its full step a proximal direction would leave the zeros that it found.
+        # Beyond its full step a proximal direction would leave the kinks that it found.
         stops = verdict == stepping.TOO_SHORT and problem.penalty.kinked and n_trials == 1
         if verdict == stepping.RIGHT or stops:
             return point, length
@@ -51,10 +53,9 @@ def search(
 def _slope(problem: Problem, point: Point, direction: Array, leaving: bool) -> float:
     """The objective's derivative along `direction`, on leaving `point` or on reaching it."""
     slope = inner(point.gradient, direction)
-    if problem.penalty.l1:
-        w, move = point.phi[:, :-1], direction[:, :-1]
-        side = np.where(w != 0, np.sign(w), np.sign(move) * (1 if leaving else -1))
-        slope += problem.penalty.l1 * inner(side, move)
+    if problem.penalty.has_l1:
+        side = direction if leaving else -direction
+        slope += inner(problem.penalty.l1_slope(point.phi, side), direction)
     return slope
 
 
@@ -67,8 +68,8 @@ def _exact_minimum(
     share = initial_slope / (initial_slope - slope)
     value = start.value + 0.5 * share * length * initial_slope
     predicted_end = start.value + 0.5 * length * (initial_slope + slope)
-    keeps_digits = value > 1e-3 * max(start.value, end.value) and share < 100
-    if not keeps_digits or abs(predicted_end - end.value) > 1e-12 * end.value:
+    keeps_digits = value > _CANCELLED * max(start.value, end.value) and share < _FURTHEST
+    if not keeps_digits or abs(predicted_end - end.value) > _PARABOLA_ERROR * end.value:
         return None
     phi = start.phi + share * (end.phi - start.phi)
     gradient = start.gradient + share * (end.gradient - start.gradient)

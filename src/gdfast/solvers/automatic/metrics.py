@@ -4,16 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import lapack
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Moments
-from gdfast.kernels.block import CURVATURE, WEIGHT
-from gdfast.solvers.automatic.factor import Inverse
+from gdfast.backends import Moments
+from gdfast.solvers.automatic.factor import Inverse, cholesky
 from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _WIDEST_SPREAD = 1e6  # Of variances that can be treated as equal and still let L-BFGS converge.
+_SIMILAR_SPREAD = 4.0  # Of variances that lose nothing by it.
+_LEAST_VARIANCE = 1e-12  # Of a mean square. Below it, a variance is rounding.
+_FAINTEST_RIDGE = 1e-13  # Of a column's variance, for each column.
 
 
 class Metric(ABC):
@@ -63,15 +65,15 @@ class Diagonal(Metric):
         self._mass = np.maximum(moments.first[:, -1:], 1e-300)
         self._mean = moments.first[:, :-1] / self._mass * problem.fit_intercept
         variance = moments.second - self._mass * self._mean**2
-        variance = np.maximum(variance, 1e-12 * moments.second)
+        variance = np.maximum(variance, _LEAST_VARIANCE * moments.second)
         # Equal scales keep every step in the span of the rows. Outside it, only the ridge curves.
         wide = problem.rows.weights.n_rows < problem.rows.n_columns and not problem.penalty.kinked
-        if wide and variance.max() < 4 * variance.min():
+        if wide and variance.max() < _SIMILAR_SPREAD * variance.min():
             variance = np.broadcast_to(variance.mean(axis=1, keepdims=True), variance.shape)
         elif problem.equal_scales and variance.any():
             alike = variance <= _WIDEST_SPREAD * np.median(variance[variance > 0])
             variance = np.where(alike, variance[alike].mean(), variance)
-        variance = variance + problem.penalty.l2
+        variance = variance + problem.penalty.l2[:-1]
         self._inverse = np.divide(1.0, variance, np.zeros_like(variance), where=variance > 0)
         self._exact, self._in_block = exact, np.zeros(len(problem.center) + 1, bool)
         if exact:
@@ -93,18 +95,18 @@ class Diagonal(Metric):
 
 
 class RowSpace(Metric):
-    """For more columns than rows: B^T B + D, inverted through the small matrix B D^-1 B^T.
+    """For more columns than rows: B^T B + D, inverted by Woodbury's identity.
 
     B is the centred rows times their root curvatures. D is the ridge, raised where it is too
     faint for the inversion to survive rounding.
     """
 
     def __init__(self, problem: Problem, point: Point, damping: float) -> None:
-        rows = problem.rows.sample(problem.rows.weights.n_rows)
-        block = rows.pointwise(problem.loss, problem.uncentered(point.phi))
-        curvatures = (block[CURVATURE] + damping) * block[WEIGHT] / rows.weights.total
+        rows = problem.rows.in_memory()
+        at = rows.pointwise(problem.loss, problem.uncentered(point.phi))
+        curvatures = (at.curvature + damping) * rows.row_weights / rows.weights.total
         distinct = curvatures[:1] if problem.loss.quadratic else curvatures
-        self._outputs = [_RowSpaceOutput(problem, rows.matrix.X, h) for h in distinct]
+        self._outputs = [_RowSpaceOutput(problem, rows.array(), h) for h in distinct]
 
     def solve(self, gradient: Array, free: Array | None = None) -> Array:
         assert free is None
@@ -114,7 +116,7 @@ class RowSpace(Metric):
 
 class _RowSpaceOutput:
     def __init__(self, problem: Problem, X: Array, h: Array) -> None:
-        self._mass, self._ridged = max(h.sum(), 1e-300), problem.penalty.l2 > 0
+        self._mass, self._ridged = max(h.sum(), 1e-300), problem.penalty.has_l2
         rows = X - problem.center
         self._mean = h @ rows / self._mass * problem.fit_intercept
         rows -= self._mean
@@ -122,20 +124,20 @@ class _RowSpaceOutput:
         variance = np.einsum("ij,ij->j", rows, rows)
         if problem.equal_scales:
             variance[:] = variance.mean()
-        faintest = 1e-13 * len(variance) * variance
-        diagonal = np.maximum(faintest, problem.penalty.l2)
+        faintest = _FAINTEST_RIDGE * len(variance) * variance
+        diagonal = np.maximum(faintest, problem.penalty.l2[:-1])
         self._scale = np.divide(1.0, np.sqrt(diagonal), np.zeros_like(diagonal), where=diagonal > 0)
         rows *= self._scale
         gram = rows @ rows.T
         gram[np.diag_indices_from(gram)] += 1.0
-        self._rows, self._factor = rows, cho_factor(gram, overwrite_a=True, check_finite=False)
+        self._rows, self._upper = rows, cholesky(gram)[0]
 
     def solve(self, gradient: Array) -> Array:
         scaled = (gradient[:, :-1] - self._mean * gradient[:, -1:]) * self._scale
-        dual = cho_solve(self._factor, self._rows @ scaled.T, check_finite=False)
+        dual = lapack.dpotrs(self._upper, self._rows @ scaled.T)[0]
         if self._ridged:
             slopes = scaled - dual.T @ self._rows
         else:  # The gradient lies in the rows' span, and this form keeps the step there too.
-            slopes = cho_solve(self._factor, dual, check_finite=False).T @ self._rows
+            slopes = lapack.dpotrs(self._upper, dual)[0].T @ self._rows
         slopes *= self._scale
         return np.column_stack([slopes, gradient[:, -1] / self._mass - slopes @ self._mean])

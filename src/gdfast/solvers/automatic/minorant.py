@@ -16,10 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array, inner
-from gdfast.kernels.block import SCORE, SLOPE
 from gdfast.solvers.automatic.factor import Inverse
 from gdfast.solvers.automatic.hessians import Hessian, Unformed
-from gdfast.solvers.automatic.problem import Point, Problem, column_squares
+from gdfast.solvers.automatic.problem import Point, Problem
 
 _OVERSHOOT, _CLEARANCE = 2.0, 1.2
 _LEAST_ROUNDING = 32 * EPSILON  # Of a sum of slopes, relative to their size.
@@ -68,12 +67,13 @@ def bound(
 
     `kept[output, column + 1]` says which parameters they are to cover, if not all. `spare` is a
     gap that is too small to matter. Up to `enlargements` times, parameters that the step pushes
-    past the L1 threshold are added.
+    off their kinks are added.
     """
     side = point.phi.size if problem.coupled else point.phi.shape[1]
     slopes = problem.steepest(point).reshape(-1, side).copy()
     step: Array = np.zeros_like(slopes)
     flat = []
+    penalty = problem.flat_penalty if problem.coupled else problem.penalty
     left = np.zeros_like(slopes)  # The steepest subgradient, after the step.
     decrement = needed = unexplained = 0.0
     for index, slope in enumerate(slopes):
@@ -85,14 +85,12 @@ def bound(
             step[index, within] = -inverse.solve(slope[None, within])[0]
             if chosen is None or len(chosen) == side:
                 break
-            left[index] = problem.penalty.steepest(phi, gradient + hessian.times(step[index]))
+            left[index] = penalty.steepest(phi, gradient + hessian.times(step[index]))
             left[index, chosen] = 0.0
             if not (remaining and left[index].any()):
                 break
             (entering,) = np.nonzero(left[index])
-            slope[entering] = gradient[entering] - problem.penalty.l1 * np.sign(
-                left[index, entering]
-            )
+            slope[entering] = (gradient + penalty.l1_slope(phi, -left[index]))[entering]
             chosen = np.union1d(chosen, entering)
 
         own = max(-0.5 * inner(slope, step[index]) / share, 0.0)
@@ -128,15 +126,15 @@ def _row_by_row(
     steps, weights = step.reshape(len(hessians), -1), rows.row_weights / rows.weights.total
     weighted = np.vstack([h.slope_changes(own) for h, own in zip(hessians, steps, strict=True)])
     changes = np.divide(weighted, weights, np.zeros_like(weighted), where=weights > 0)
-    block = rows.pointwise(problem.loss, problem.uncentered(point.phi))
+    at = rows.pointwise(problem.loss, problem.uncentered(point.phi))
     if problem.coupled:  # Its slopes are chances, less one for the row's own class.
-        in_range = (np.abs(changes) <= 0.5 * block[SCORE]).all()
-        gap = float(np.sum(weighted * changes / block[SCORE], where=changes != 0))
+        in_range = (np.abs(changes) <= 0.5 * at.score).all()
+        gap = float(np.sum(weighted * changes / at.score, where=changes != 0))
         return gap if in_range else math.inf
-    moves = np.abs(rows.matrix.scores(problem.uncentered(step)).T)
+    moves = np.abs(rows.product(problem.uncentered(step)))
     moves = _OVERSHOOT * moves + min(spare / max(float(np.abs(weighted).sum()), 1e-300), 1.0)
-    further = rows.at_scores(problem.loss, block[SCORE] + np.sign(changes) * moves)
-    rise = np.abs(further[SLOPE] - block[SLOPE]) + 4 * EPSILON * np.abs(block[SLOPE])
+    further = rows.at_scores(problem.loss, at.score + np.sign(changes) * moves)
+    rise = np.abs(further.slope - at.slope) + 4 * EPSILON * np.abs(at.slope)
     # A slope that is only just reached is one that a separated row approaches forever.
     reached = (rise >= _CLEARANCE * np.abs(changes)) | (changes == 0)
     return inner(np.abs(weighted), moves) if reached.all() else math.inf
@@ -144,15 +142,15 @@ def _row_by_row(
 
 def absorbed(problem: Problem, point: Point, steepest: Array) -> float:
     """The gap that these subgradients of the coefficients can hide, given the penalty alone."""
-    (l1, l2, _), slopes = problem.penalty, np.abs(steepest[:, :-1])
-    slopes -= _LEAST_ROUNDING * math.sqrt(point.squared_slope) * problem.offsets
-    np.maximum(slopes, 0.0, out=slopes)
-    if not (largest := float(slopes.max(initial=0.0))):
-        return 0.0
-    gap = inner(slopes, slopes) / (2 * l2) if l2 else math.inf
-    if l1:  # The optimum's L1 norm is at most the objective over l1.
-        gap = min(gap, largest * (float(np.abs(point.phi[:, :-1]).sum()) + abs(point.value) / l1))
-    return gap
+    rounding = _LEAST_ROUNDING * math.sqrt(point.squared_slope) * problem.baselines
+    slopes = np.maximum(np.abs(steepest[:, :-1]) - rounding, 0.0)
+    (columns,) = np.nonzero(slopes.any(axis=0))
+    penalty, slopes = problem.penalty, slopes[:, columns]
+    by_l2, l1 = (slopes**2).sum(axis=0) / (2 * penalty.l2[columns]), penalty.l1[columns]
+    # The optimum's L1 term is at most the objective.
+    l1_terms = float((penalty.l1 * np.abs(point.phi)).sum()) + abs(point.value)
+    by_l1 = np.max(slopes / l1, where=l1 > 0, initial=0.0) * l1_terms
+    return float(by_l2.sum(where=l1 == 0) + min(by_l2.sum(where=l1 > 0), by_l1))
 
 
 def stationary(problem: Problem, point: Point, budget: float) -> Bound:
@@ -162,8 +160,8 @@ def stationary(problem: Problem, point: Point, budget: float) -> Bound:
     that differ from the user's by rounding.
     """
     assert point.moments is not None
-    diagonal = np.column_stack(
-        [point.moments.second + problem.penalty.l2, point.moments.first[:, -1]]
+    diagonal = (
+        np.column_stack([point.moments.second, point.moments.first[:, -1]]) + problem.penalty.l2
     )
     slopes, diagonal = problem.steepest(point), np.broadcast_to(diagonal, point.phi.shape)
     empty = diagonal <= 0
@@ -197,7 +195,7 @@ def _unexplained(
     if inverse.terms is not None:  # A far-out row that is fitted exactly adds no rounding.
         relative = rounding / max(math.sqrt(point.squared_slope), 1e-300)
         noise = np.where(inverse.terms > 0, np.minimum(noise, 4 * relative * inverse.terms), noise)
-    noise += EPSILON * problem.penalty.l1
+    noise += EPSILON * problem.penalty.l1[columns]
     if problem.minimum_norm:  # Columns that are collinear to their own precision count as such.
         noise *= max(
             np.finfo(problem.rows.dtype).eps * math.sqrt(point.squared_slope) / rounding, 1
@@ -228,4 +226,4 @@ def _rounding(problem: Problem, point: Point, all_rows: bool) -> float:
 
 def _magnitudes(problem: Problem) -> Array:
     """The root mean square of each column over all rows, and then the intercept's."""
-    return np.append(np.sqrt(column_squares(problem.rows, 0 * problem.center)), 1.0)
+    return np.append(np.sqrt(problem.rows.column_moments(0 * problem.center).second), 1.0)

@@ -1,19 +1,23 @@
-"""The descent loop for a smooth loss: step with the curvature at hand, and buy better when slow."""
+"""Damped Newton and quasi-Newton descent on a smooth loss (Nocedal and Wright, 2006).
+
+It steps with the curvature at hand, and buys better when that is slow. On tall data the curvature
+is a sample's (Byrd, Chin, Neveitt and Nocedal, 2011).
+"""
 
 import contextlib
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends import blas
-from gdfast.backends.base import MomentsRequest
+from gdfast.backends import MomentsRequest, blas
 from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING, LEAST_DAMPING, damping_after
 from gdfast.losses import LogLinkLoss
-from gdfast.solvers.automatic import line_search, separation, small
+from gdfast.solvers.automatic import compiled_newton, line_search, separation
 from gdfast.solvers.automatic.curvature import Curvature, build, from_moments
-from gdfast.solvers.automatic.models import QuasiNewton, Step
+from gdfast.solvers.automatic.lbfgs import QuasiNewton
+from gdfast.solvers.automatic.model import Step
+from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
 from gdfast.solvers.automatic.problem import Point, Problem
 from gdfast.solvers.automatic.proof import MISJUDGED, Prover, Verdict
@@ -21,64 +25,76 @@ from gdfast.solvers.automatic.witnesses import Progress
 from gdfast.solvers.monitor import Monitor, StopReason
 
 _WARM_START_STEPS = 30
-_MAX_FAILURES = 12
+_BAD_START = 10.0  # Times the sample's own objective.
+_REUSABLE_DAMPING = 1e-4
+_MAX_FAILURES, _FAILED_LENGTH = 12, 1e-3
 _UNTHREADED_SIDE = 32  # A factor this small wakes no threads.
+_SINGLE_STEP_EPOCHS = 100
 _SLOW_NEWTON = 60  # Steps.
-_LEAST_STEPS = 20
+#: Steps between fresh diagonals. That of sparse columns, which few rows decide, moves far more.
+_DENSE_RENEWAL, _SPARSE_RENEWAL = 16, 4
 _CHEAP_PASS_CYCLES = 3e6
-_PATIENCE = 40  # Steps near the optimum without a smaller estimate, after which only noise is left.
-_PATIENCE_AT_FLOOR = 2
+#: Steps near the optimum that fail to shrink the estimate by this factor, after which only noise is
+#: left; and the same at the floor that rounding sets.
+_PROGRESS, _PATIENCE, _PATIENCE_AT_FLOOR = 0.9, 40, 2
+_FAR = math.inf, math.inf, 0
+_STUCK_SLACK = 10.0  # Once no step helps, a proof is tried from this many times as far.
+_KINK_STEPS = 5  # That are spent on reaching kinks exactly, even without progress.
 _NEWTON_RATE = 1e-4  # The least by which a step with fresh curvature shrinks a small gap.
+#: A count loss has vanished at this share of the mean curvature, or without any counts at this.
+_VANISHED, _VANISHED_WITHOUT_COUNTS = 1e-10, 1e-20
 
 
-class Outcome(NamedTuple):
-    point: Point
-    reason: StopReason
-    #: How far above the optimum the point is: proved for "tol" unless rough, and else estimated.
-    gap: float
-    curvature: Curvature | None  # None if the compiled solver for small problems did it all.
-    #: The last step was known to land on the optimum, with digits to spare.
-    exact: bool = False
-    #: A direction, found on the way, along which the objective falls forever.
-    recession: Array | None = None
+def descend(
+    problem: Problem,
+    start: Array | None,
+    tol: float,
+    monitor: Monitor,
+    plan: Plan | None = None,
+    rough: bool = False,
+) -> Outcome:
+    """As `Newton.run`, but in compiled code for as far as that goes."""
+    reason = None
+    if compiled_newton.suits(problem):
+        result = compiled_newton.descend(problem, start, tol, monitor, rough)
+        if isinstance(result, Outcome):
+            return result
+        start, reason = result
+    return Newton(problem, tol, monitor, rough).run(start, plan, reason)
 
 
 class Newton:
     """One descent, from `start` or else from a sample's optimum, to a relative gap of `tol`."""
 
-    planner: Planner
-    prover: Prover
     point: Point
     curvature: Curvature
 
     def __init__(self, problem: Problem, tol: float, monitor: Monitor, rough: bool = False) -> None:
         """A `rough` descent only provides another one's start, and spends nothing on a proof."""
         self.problem, self.tol, self.monitor, self.rough = problem, tol, monitor, rough
+        self.planner = Planner(problem)
+        self.prover = Prover(self.planner)
         self.damping = 0.0 if problem.loss.quadratic else FIRST_DAMPING
         self._most_damping = 1.0
         self.failures, self._passes_paid = 0, problem.rows.n_passes
+        self._steps, self._unrecorded = monitor.n_iter, 0
         self.separation: separation.Separation | None = None
-        #: The smallest estimate below the target so far, and the epoch that it was made in.
-        self._closest = math.inf, 0
+        #: The estimate, the objective and the step at the last progress below the target.
+        self._closest = _FAR
 
-    def run(self, start: Array | None, plan: Plan | None = None) -> Outcome:
-        start, optimum, reason, gap = small.descend(
-            self.problem, start, self.tol, self.monitor, self.rough
-        )
-        if optimum is not None:
-            return Outcome(optimum, "tol", gap, None, exact=self.problem.loss.quadratic)
-        self.planner = Planner(self.problem)
-        self.prover = Prover(self.planner)
-        side = (self.problem.rows.n_columns + 1) * (
-            self.problem.n_outputs if self.problem.coupled else 1
-        )
+    def run(
+        self, start: Array | None, plan: Plan | None = None, reason: StopReason | None = None
+    ) -> Outcome:
+        """With a `reason` to stop already, this only measures the gap."""
+        problem = self.problem
+        side = (problem.rows.n_columns + 1) * (problem.n_outputs if problem.coupled else 1)
         with blas.threads_for(side) if side > _UNTHREADED_SIDE else contextlib.nullcontext():
             return self._descend(start, plan or self.planner.first(), reason)
 
     def _descend(self, start: Array | None, plan: Plan, reason: StopReason | None) -> Outcome:
-        """With a `reason` to stop already, this only measures the gap."""
         # A sparse sample tends to miss columns, so solving it first would mean factoring twice.
-        direct = self.problem.loss.quadratic and self.problem.rows.sparse_entries is not None
+        problem = self.problem
+        direct = (problem.loss.quadratic or problem.penalty.absent) and problem.rows.sparse_entries
         warm_up = start is None and plan.sample_rows and not direct
         if not (warm_up and self._start_from_sample(plan)):
             self._start_from(start, plan)
@@ -94,9 +110,10 @@ class Newton:
                 return self._land(step)
 
             target = self.tol * curvature.scale(point) + curvature.floor(point)
-            close = step.gap <= (10 * (target + curvature.noise(point)) if stuck else target)
+            near = _STUCK_SLACK * (target + curvature.noise(point)) if stuck else target
+            close = step.gap <= near
             stuck = stuck or (close and not self.rough and self._is_exhausted(step))
-            if close and reason in (None, "max_iter") and (stuck or not self._creates_zeros(step)):
+            if close and reason in (None, "max_iter") and (stuck or not self._reaches_kinks(step)):
                 if self.rough:
                     return self._finish(step, None, may_step=False)
                 verdict = self.prover.check(point, self._progress(step, stuck))
@@ -150,9 +167,9 @@ class Newton:
         sampled = problem.but(rows=problem.rows.sample(plan.sample_rows))
         # Its optimum is about parameters / rows from ours, so going closer only overfits.
         tol = 0.5 * problem.n_outputs * problem.rows.n_columns / plan.sample_rows
-        nested = Newton(sampled, tol, Monitor(_WARM_START_STEPS), rough=True)
+        nested = Monitor(_WARM_START_STEPS), Plan(plan.shape) if quadratic else None
         try:
-            rough = nested.run(None, Plan(plan.shape) if quadratic else None)
+            rough = descend(sampled, None, tol, *nested, rough=True)
         except ValueError:
             problem.rows.check_finite()  # Name the row in the user's numbering.
             raise
@@ -160,8 +177,10 @@ class Newton:
             return False
 
         found, phi = rough.curvature, rough.point.phi
-        self.point, self.damping = rough.point, min(nested.damping, HARMLESS_DAMPING)
-        if found is not None and (found.plan != Plan(plan.shape) or found.damping > 1e-4):
+        self.point, self.damping = rough.point, min(self.damping, rough.damping, HARMLESS_DAMPING)
+        if found is not None and (
+            found.plan != Plan(plan.shape) or found.damping > _REUSABLE_DAMPING
+        ):
             found = None
         source = found.source if found else sampled.evaluate(phi, self._request(plan.shape))
         assert source.moments is not None
@@ -169,7 +188,7 @@ class Newton:
         complete = np.einsum("pii->pi", source.moments.second).all()
         self.point = problem.evaluate(phi, None if complete else self._request(Shape.DIAGONAL))
         # Far-out rows that the sample missed can make its optimum worse than no start at all.
-        if not self.point.value < (math.inf if quadratic else 10 * abs(rough.point.value)):
+        if not self.point.value < (math.inf if quadratic else _BAD_START * abs(rough.point.value)):
             return False
         if found and complete and found.factored and found.factored.conditioning:
             share = sampled.rows.weights.total / problem.rows.weights.total
@@ -190,43 +209,29 @@ class Newton:
             self.problem.allowance.spent += self.planner.cost(plan)
 
     def _better_plan(self, step: Step, target: float) -> Plan | None:
-        """A plan whose cost is below that of the passes that it would save."""
-        planner, curvature, plan = self.planner, self.curvature, self.curvature.plan
+        curvature, plan = self.curvature, self.curvature.plan
         if curvature.age == 0:
             return None
         if curvature.renewed_each_step:
             # What is not formed whole can overstate the curvature along its flattest directions.
-            return planner.after(plan) if self.monitor.n_iter > _SLOW_NEWTON else plan
-        candidate = planner.after(plan)
-        if candidate == plan and self.problem.loss.quadratic:
-            return None
-
-        cost = planner.cost(candidate) / planner.pass_cost + 1
-        remaining = math.log(max(step.gap / max(target, 1e-300), 1.0)) / -math.log(curvature.rate)
-        spent = self.problem.rows.n_passes - curvature.built_at
-        # Early rates are unreliable, so spend half the cost on passes before trusting one.
-        if spent >= (cost / 2 if remaining > cost + 2 else 2 * cost + 10):
-            return candidate
-        # Whatever it costs, better curvature beats running out of epochs.
-        epochs_left = self.monitor.max_iter - self.monitor.n_iter
-        if candidate != plan and spent > epochs_left / 2 and remaining > epochs_left:
-            return candidate
+            return self.planner.after(plan) if self.monitor.n_iter > _SLOW_NEWTON else plan
+        if better := curvature.replacement(step, target, self.monitor.epochs_left):
+            return better
         # A diagonal is cheap enough to keep current while waiting for something better.
-        return plan if plan.shape is Shape.DIAGONAL and self.point.moments is not None else None
+        fresh = plan.shape is Shape.DIAGONAL and self.point.moments is not None
+        return plan if fresh and not self.problem.loss.quadratic else None
 
     def _advance(self, step: Step) -> bool:
         """Move along the step. False if nothing along it is lower."""
         curvature, before, damping = self.curvature, self.point, self.damping
-        shape, n_iter, request = curvature.plan.shape, self.monitor.n_iter, None
+        shape, steps, request = curvature.plan.shape, self._steps, None
         if damping:
             self.damping = damping_after(damping, 1.0)
-            # The diagonal of sparse columns, which few rows decide, moves far more.
-            sparse = self.problem.rows.sparse_entries is not None
-            due = (n_iter < 3 or n_iter % 4 == 0) if sparse else n_iter % 16 == 15
-            if (due and shape is Shape.DIAGONAL) or (
-                curvature.renewed_each_step and shape.needs_moments
-            ):
-                request = self._request(shape)
+            due = (steps + 1) % _DENSE_RENEWAL == 0
+            if self.problem.rows.sparse_entries is not None:
+                due = steps < _SPARSE_RENEWAL - 1 or steps % _SPARSE_RENEWAL == 0
+            renewed = curvature.renewed_each_step and shape.needs_moments
+            request = self._request(shape) if renewed or (due and shape is Shape.DIAGONAL) else None
         noise = curvature.noise(before)
         found = line_search.search(self.problem, before, step.direction, noise, request)
         if found is None:
@@ -248,34 +253,33 @@ class Newton:
         if self.curvature.age == 0 and better == self.curvature.plan:
             if not 0 < self.damping < 1:
                 return False
-            self.damping = damping_after(self.damping, 1e-3)
+            self.damping = damping_after(self.damping, _FAILED_LENGTH)
         self._rebuild(better, None)
-        self._closest = math.inf, 0
+        self._closest = _FAR
         return self.failures <= _MAX_FAILURES
 
     def _has_overspent(self) -> bool:
         """Whether the problem's other method would have been cheaper."""
         if (allowance := self.problem.allowance) is None:
             return False
-        passes = self.problem.rows.n_passes
-        allowance.spent += (passes - self._passes_paid) * self.planner.pass_cost
-        allowance.spent += self.planner.step_cost(self.curvature.plan)
-        allowance.n_steps, self._passes_paid = allowance.n_steps + 1, passes
-        if self.monitor.n_iter > self.monitor.max_iter // 2 > _WARM_START_STEPS:
-            return self.problem.has_alternative
-        return allowance.n_steps > _LEAST_STEPS and allowance.spent > allowance.limit()
+        passes, self._passes_paid = self._passes_paid, self.problem.rows.n_passes
+        cycles = (self._passes_paid - passes) * self.planner.pass_cost
+        late = self.monitor.n_iter > self.monitor.max_iter // 2 > _WARM_START_STEPS
+        overspent = allowance.is_overspent(cycles + self.planner.step_cost(self.curvature.plan))
+        return self.problem.has_alternative if late else overspent
 
     # Near the optimum
 
     def _is_exhausted(self, step: Step) -> bool:
-        """Whether the estimates are down to rounding, or have stopped falling."""
-        curvature, point, epoch = self.curvature, self.point, self.monitor.n_iter
-        if step.gap < 0.9 * self._closest[0]:
-            self._closest = step.gap, epoch
+        """Whether the estimates are down to rounding, or they and the objective fall no more."""
+        curvature, point, steps = self.curvature, self.point, self._steps
+        gap, value, _ = self._closest
+        if step.gap < _PROGRESS * gap or point.value < value - curvature.noise(point):
+            self._closest = min(step.gap, gap), point.value, steps
         if step.gap <= EPSILON**2 * curvature.scale(point):
             return True
         patience = _PATIENCE if step.gap > curvature.floor(point) else _PATIENCE_AT_FLOOR
-        return epoch > self._closest[1] + patience
+        return steps > self._closest[2] + patience
 
     def _progress(self, step: Step, stuck: bool) -> Progress:
         curvature, point, planner = self.curvature, self.point, self.planner
@@ -319,13 +323,11 @@ class Newton:
         self.damping = self.damping and max(self.damping**2, LEAST_DAMPING)
         if not self.problem.loss.piecewise:
             self.damping = self._most_damping = min(self.damping, LEAST_DAMPING)
-        noise, clipped = (
-            curvature.noise(before),
-            self.problem.within_orthant(before.phi, bound.step),
-        )
+        penalty, phi, noise = self.problem.penalty, before.phi, curvature.noise(before)
+        clipped = np.clip(bound.step, *penalty.room(phi, bound.step))
         # Nearly equal columns can gain only together, and then one may have to change its sign.
-        flips = not (self.problem.penalty.positive or np.array_equal(clipped, bound.step))
-        for direction in [clipped, bound.step][: misjudged * (1 + flips)]:
+        flipped = np.clip(bound.step, penalty.lower - phi, penalty.upper - phi)
+        for direction in [clipped, flipped][: misjudged * (2 - np.array_equal(clipped, flipped))]:
             found = line_search.search(self.problem, before, direction, noise, None)
             # `noise` is a worst case. A fall about as large as was predicted is real.
             least = self.tol * curvature.scale(before) + min(noise, bound.gain / 4)
@@ -340,22 +342,25 @@ class Newton:
 
     def _restart(self, plan: Plan) -> None:
         self._rebuild(plan, None)
-        self._closest = math.inf, 0
+        self._closest = _FAR
         self.prover.witnesses.forget_caution()
 
-    def _record(self, before: Point) -> StopReason | None:
-        watched = self.monitor.watches_parameters
-        ends = [self.problem.uncentered(p.phi) if watched else p.phi for p in (before, self.point)]
-        return self.monitor.record(self.point.value, *ends)
+    def _record(self, before: Point, last: bool = False) -> StopReason | None:
+        """A long descent takes ever more steps in an epoch, so that epochs do not run out."""
+        self._steps, self._unrecorded = self._steps + 1, self._unrecorded + 1
+        if self._unrecorded <= self.monitor.n_iter // _SINGLE_STEP_EPOCHS and not last:
+            return None
+        self._unrecorded = 0
+        return self.problem.record(self.monitor, self.point.value, before.phi, self.point.phi)
 
     def _land(self, step: Step) -> Outcome:
         """An exact model gives the optimum and its value without another pass."""
-        before, phi = self.point, self.point.phi + step.direction
+        before, phi = self.point, self.problem.penalty.moved(self.point.phi, step.direction)
         value = before.value - step.gap
         self.point = before._replace(
             phi=phi, value=value, loss=value - self.problem.penalty.value(phi)
         )
-        self._record(before)
+        self._record(before, last=True)
         return self._outcome("tol", 0.0)._replace(exact=True)
 
     def _finish(self, step: Step, verdict: Verdict | None, may_step: bool) -> Outcome:
@@ -363,32 +368,31 @@ class Newton:
         before, direction, gap = self.point, step.direction, step.gap
         if verdict and (bound := verdict.bound):
             newton = verdict.all_rows and verdict.all_columns and not self.problem.penalty.kinked
-            direction, gap = (
-                bound.step if newton and bound.step is not None else direction,
-                bound.gap,
-            )
+            direction = bound.step if newton and bound.step is not None else direction
+            gap = bound.gap
         cheap = self.planner.pass_cost < _CHEAP_PASS_CYCLES
         if may_step and cheap and step.gap > EPSILON**1.5 * before.value:
-            after = self.problem.evaluate(before.phi + direction)
+            after = self.problem.evaluate(self.problem.penalty.moved(before.phi, direction))
             noise = min(self.curvature.noise(before), self.tol * self.curvature.scale(before) / 10)
             if after.value <= before.value + noise:
                 self.point = after
-        if self.point is not before or self.monitor.n_iter == 0:
-            self._record(before)
+        if self.point is not before or self._unrecorded or self.monitor.n_iter == 0:
+            self._record(before, last=True)
         return self._outcome("tol", gap)
 
     def _outcome(self, reason: StopReason, gap: float) -> Outcome:
         recession = self.separation and self.separation.theta
-        return Outcome(self.point, reason, gap, self.curvature, recession=recession)
+        state = self.curvature, False, recession, self.damping
+        return Outcome(Algorithm.NEWTON, self.point, reason, gap, *state)
 
-    def _creates_zeros(self, step: Step) -> bool:
-        """Whether one more step is needed to make the zeros exact."""
-        if not self.problem.penalty.kinked or (
-            self.curvature.age > 5 and self.curvature.rate > 0.9
-        ):
+    def _reaches_kinks(self, step: Step) -> bool:
+        """Whether one more step is needed to make zeros or bounds exact."""
+        penalty, phi, curvature = self.problem.penalty, self.point.phi, self.curvature
+        if not penalty.kinked or (curvature.age > _KINK_STEPS and curvature.rate > _PROGRESS):
             return False
-        w, move = self.point.phi[:, :-1], step.direction[:, :-1]
-        return bool(((w != 0) & (w + move == 0)).any())
+        return bool(
+            (penalty.at_kink(penalty.moved(phi, step.direction)) > penalty.at_kink(phi)).any()
+        )
 
     def _fits_every_row(self) -> bool:
         """Whether the loss can be made to vanish, though never quite."""
@@ -400,9 +404,12 @@ class Newton:
         if isinstance(problem.loss, LogLinkLoss):
             if problem.probe.y.any():
                 noise = self.curvature.noise(point) if self.failures > _MAX_FAILURES // 2 else 0.0
-                vanished = point.loss < 1e-10 * self.curvature.mean + noise
+                vanished = (
+                    point.loss
+                    < _VANISHED * self.curvature.mean + noise + self.curvature.floor(point)
+                )
                 return vanished and not problem.probe.y.all()
-            return point.loss < 1e-20
+            return point.loss < _VANISHED_WITHOUT_COUNTS
         # A row on the wrong side would alone cost more than this.
         separated = point.loss * weights.total < 0.5 * math.log(2.0) * weights.least
         return problem.loss.unattained_minimum and separated

@@ -1,7 +1,7 @@
 """Piecewise linear or quadratic losses, solved exactly as the programs that they are.
 
 A piecewise linear loss's optimum passes through only about as many rows as there are parameters.
-So on tall data, smoothing first finds the rows near the fit. The others, which just pull one way,
+So on tall data, smoothing first finds the rows near the fit. The others, which have fixed slopes,
 are merged, and a pass confirms that none has changed sides (Portnoy and Koenker, 1997).
 """
 
@@ -14,12 +14,11 @@ import numpy as np
 import scipy
 
 from gdfast.arrays import Array, inner
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import stack_rows
+from gdfast.backends import HostRows, stack_rows
 from gdfast.losses import BaseLoss, BinaryLoss, HuberTerm
 from gdfast.solvers.automatic import banded, design, interior_point, smoothing
 from gdfast.solvers.automatic.interior_point import Goal, Terms
-from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Planner
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, StopReason
@@ -40,7 +39,6 @@ _SUM_ROUNDING = 1e-12
 _HELD, _HELD_SCALE = 0.99999, 10.0
 _MOST_STEPS, _USUAL_STEPS = 200, 25
 _USUAL_ROUNDS = 3  # Of letting columns in.
-_STEP_CYCLES, _TERM_CYCLES = 1e6, 300  # Of a step, beyond its factor.
 _ZERO = 1e-9  # A penalised coefficient's effect on the scores, relative to a typical residual.
 
 
@@ -50,7 +48,9 @@ def cost(problem: Problem, kept: Array | None = None, seek_band: bool = True) ->
         return math.inf
     rows, step = problem.rows, Planner(problem).unformed_cost(None, kept)
     step = banded.cost(problem, step) if seek_band else step
-    return _USUAL_STEPS * (step + _STEP_CYCLES + _TERM_CYCLES * rows.weights.n_rows)
+    return _USUAL_STEPS * (
+        step + rows.costs.barrier_call + rows.costs.barrier_row * rows.weights.n_rows
+    )
 
 
 def suits(problem: Problem) -> bool:
@@ -59,7 +59,7 @@ def suits(problem: Problem) -> bool:
         return False
     rows = problem.rows
     n_rows = min(rows.weights.n_rows, _near_rows(rows.n_columns), rows.largest_sample())
-    return problem.penalty.l1 > 0 or Planner(problem).unformed_cost(n_rows, None) < math.inf
+    return problem.penalty.has_l1 or Planner(problem).unformed_cost(n_rows, None) < math.inf
 
 
 def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor) -> Outcome:
@@ -69,7 +69,7 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         problem.refuse_overflow()
     n_near = m = problem.rows.weights.n_rows
     n, tied = problem.rows.n_columns, 0.0
-    large = m > 3 * _near_rows(n) or (problem.penalty.l1 > 0 and n >= _FEW_COLUMNS)
+    large = m > 3 * _near_rows(n) or (problem.penalty.has_l1 and n >= _FEW_COLUMNS)
     if large and problem.is_linear_regression:
         outcome, n_near, tied = smoothing.approach(problem, start, _near_rows, monitor)
         if outcome.reason != "tol":
@@ -88,12 +88,12 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
             if not program.finished:
                 program.advance(gap, min(monitor.max_iter, _MOST_STEPS))
         before, point = point, problem.evaluate(np.array([each.phi for each in programs]))
-        reason = monitor.record(point.value, *map(problem.uncentered, (before.phi, point.phi)))
+        reason = problem.record(monitor, point.value, before.phi, point.phi)
         if all(program.finished for program in programs):
             failure: StopReason = "stalled" if monitor.max_iter > _MOST_STEPS else "max_iter"
             reason = "tol" if all(program.proved for program in programs) else failure
     point = point if point.value <= first.value * (1 + gap * (reason == "tol")) else first
-    return Outcome(point, reason, sum(program.gap for program in programs), None)
+    return Outcome(Algorithm.PIECEWISE, point, reason, sum(each.gap for each in programs))
 
 
 def _near_rows(n_columns: int) -> int:
@@ -114,8 +114,11 @@ class _Program:
         if len(phi) > _FEW_COLUMNS:
             planner, count = Planner(problem), min(m, n_near)
             whole, part = (planner.unformed_cost(count, kept) for kept in (None, phi[None] != 0))
-            step = min(whole, _USUAL_ROUNDS * part) if problem.penalty.l1 else whole
-            if banded.cost(problem, limit := step - _TERM_CYCLES * (m - count)) < limit:
+            step = min(whole, _USUAL_ROUNDS * part) if problem.penalty.has_l1 else whole
+            if (
+                banded.cost(problem, limit := step - planner.costs.barrier_row * (m - count))
+                < limit
+            ):
                 n_near, tied = m, 0.0  # Merged rows would fill the band.
             elif step < whole:
                 # Most columns stay at zero, and are let in only when their gradient demands it.
@@ -160,27 +163,27 @@ class _Program:
     def _solve(self, terms: Terms, n_near: int, max_steps: int) -> Array:
         """Over the chosen columns. Returns those of the others that most want to be chosen."""
         problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
-        X = design.centered(terms.X, columns, problem.center, problem.fit_intercept)
-        if not isinstance(X, np.ndarray) and X.shape[0] * X.shape[1] <= 5 * X.nnz + 20_000:
-            X = X.toarray()
+        X = terms.X if len(columns) == terms.X.shape[1] else terms.X[:, columns]
+        X = design.centered(X, problem.center[columns], problem.fit_intercept)
         sizes = np.sqrt((X * X).sum(axis=0)[:-1] / X.shape[0])
         sizes = np.where(sizes > 0, sizes, 1.0)
         kept = np.append(columns, len(self.phi) - 1)
+        l1 = problem.penalty.l1[columns] * total
         program = (
-            _stacked([terms._replace(X=X), *self._penalty_terms(X, sizes)]),
-            np.append(np.full(len(columns), problem.penalty.l2 * total), 0.0),
+            _stacked([terms._replace(X=X), _l1_terms(X, sizes, l1)]),
+            problem.penalty.l2[kept] * total,
             np.append(problem.center[columns], 0.0),
         )
         goal = Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], max_steps)
         found = interior_point.minimize(*program, self._start[kept], n_near, goal)
-        if problem.penalty.l1:
+        if len(lasso := np.flatnonzero(l1)):
             # A coefficient at zero is one that the whole of L1's slope is not needed to hold.
-            held = np.abs(found.slopes[X.shape[0] :]) * sizes < _HELD * problem.penalty.l1 * total
+            held = np.abs(found.slopes[X.shape[0] :]) * sizes[lasso] < _HELD * l1[lasso]
             extent = np.median(np.abs(terms.position - np.median(terms.position)))
             negligible = _ZERO * (
                 found.spread + (_HELD_SCALE * extent + 1e-6 * abs(found.theta[-1])) * held
             )
-            (zeros,) = np.nonzero(np.abs(found.theta[:-1]) * sizes <= negligible)
+            zeros = lasso[np.abs(found.theta[lasso]) * sizes[lasso] <= negligible]
             found = interior_point.with_zeros(*program, found, zeros)
         self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
         self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
@@ -200,7 +203,7 @@ class _Program:
         if (share := count / rows.weights.n_rows) > 0.7:
             return math.inf
         sample = rows.sample(min(math.ceil(100 / share), rows.largest_sample()))
-        scores = sample.matrix.scores(self._thetas[0][None])[:, 0]
+        scores = sample.product(self._thetas[0][None])[0]
         terms = _huber_terms(sample, self._problem.loss, self._target)
         return float(np.quantile(np.min([abs(scores - t.position) for t in terms], axis=0), share))
 
@@ -218,18 +221,18 @@ class _Program:
         return self._problem.rows.map(functools.partial(task, band=band))
 
     def _terms(self) -> tuple[Terms, Terms]:
-        """Those near their kinks, and one for each kink and side whose far rows pull at all."""
+        """Those near their kinks, and one for each kink and side whose far rows have any slope."""
         problem = self._problem
-        parts, sums = zip(*self._over_rows(_split), strict=True)
-        near, pulls = _stacked(parts), np.sum(sums, axis=0)
+        parts, each_sums = zip(*self._over_rows(_split), strict=True)
+        near, sums = _stacked(parts), np.sum(each_sums, axis=0)
         # No term alone exceeds the objective, which limits even a parabola's slope.
         most = 2 * np.sqrt(2 * self._value * problem.rows.weights.total / near.softness)
         near = near._replace(
             falling=np.fmax(near.falling, -most), rising=np.fmin(near.rising, most)
         )
         # The merged rows' own kink keeps the program bounded. It is not reached if they are far.
-        pulls = pulls[pulls[:, -1] != 0]
-        means, slopes = pulls / pulls[:, -1:], pulls[:, -1]
+        sums = sums[sums[:, -1] != 0]
+        means, slopes = sums / sums[:, -1:], sums[:, -1]
         # A constant column must stay one, or its rounding would pass for a column of its own.
         constant = np.isclose(means[:, :-1], problem.center, rtol=_SUM_ROUNDING, atol=0)
         np.copyto(means[:, :-1], problem.center, where=constant)
@@ -238,15 +241,17 @@ class _Program:
             means[:, :-1], position, -np.abs(slopes), np.abs(slopes), np.zeros(len(slopes))
         )
 
-    def _penalty_terms(self, X: Any, sizes: Array) -> list[Terms]:
-        """L1 is a V for each coefficient."""
-        problem, n = self._problem, len(sizes)
-        if not (problem.penalty.l1 and n):
-            return []
-        rows = scipy.sparse.diags_array(sizes, shape=(n, n + 1), format="csr")
-        slopes = problem.penalty.l1 * problem.rows.weights.total / sizes
-        rows = rows.toarray() if isinstance(X, np.ndarray) else rows
-        return [Terms(rows, np.zeros(n), -slopes, slopes, np.zeros(n))]
+
+def _l1_terms(X: Any, sizes: Array, l1: Array) -> Terms:
+    """L1 is a V for each coefficient."""
+    (chosen,), n = np.nonzero(l1), len(sizes)
+    rows = scipy.sparse.csr_array(
+        (sizes[chosen], chosen, np.arange(len(chosen) + 1)), (len(chosen), n + 1)
+    )
+    slopes, zeros = (l1 / sizes)[chosen], np.zeros(len(chosen))
+    return Terms(
+        rows.toarray() if isinstance(X, np.ndarray) else rows, zeros, -slopes, slopes, zeros
+    )
 
 
 def _stacked(parts: Sequence[Terms]) -> Terms:
@@ -280,19 +285,19 @@ def _huber_terms(rows: HostRows, loss: BaseLoss, target: int) -> list[HuberTerm]
 def _fingerprints(rows: HostRows) -> Array:
     """For each row a number from 0 to 1 that only its values decide, and no order of rows."""
     generic = np.random.default_rng(0).uniform(1, 9, (1, rows.n_columns + 1))
-    scores = rows.matrix.scores(generic)[:, 0]
+    scores = rows.product(generic)[0]
     return 2 * np.abs(scores - np.rint(scores))
 
 
 def _split(rows: HostRows, band: _Band) -> tuple[Terms, Array]:
     """The band's terms, and for each other term and side the sum of its slope times (x, 1)."""
     scores, weights, prints = (
-        rows.matrix.scores(band.thetas).T,
+        rows.product(band.thetas),
         rows.row_weights,
         _fingerprints(rows),
     )
     tilt = (prints + 1) * (weights * (0.5 * band.tilt))
-    near, pulls = [], []
+    near, far_slopes = [], []
     for term in _huber_terms(rows, band.loss, band.target):
         rising, falling = (weights + tilt) * term.rising, (weights - tilt) * term.falling
         residuals = scores - term.position
@@ -304,11 +309,11 @@ def _split(rows: HostRows, band: _Band) -> tuple[Terms, Array]:
             far[fixed] = True
             rising[fixed] = falling[fixed] = weights[fixed] * slopes
         vectors = term.position[kept], falling[kept], rising[kept], term.softness / weights[kept]
-        near.append(_without_repeats(Terms(rows.matrix.take(kept), *vectors), prints[kept]))
+        near.append(_without_repeats(Terms(rows.arrays(kept).X, *vectors), prints[kept]))
         if band.radius < math.inf:
-            pulls += [rising * (far & above), falling * (far & ~above)]
-    sums = rows.transposed_product(np.array(pulls)) if pulls else np.zeros((0, rows.n_columns + 1))
-    return _stacked(near), sums
+            far_slopes += [rising * (far & above), falling * (far & ~above)]
+    none = np.zeros((0, rows.n_columns + 1))
+    return _stacked(near), rows.transposed_product(np.array(far_slopes)) if far_slopes else none
 
 
 def _without_repeats(terms: Terms, prints: Array) -> Terms:
@@ -327,7 +332,7 @@ def _without_repeats(terms: Terms, prints: Array) -> Terms:
 
 def _review(rows: HostRows, band: _Band) -> tuple[int, float]:
     """How many merged terms the last theta takes past their kinks, and the tied ones' gap."""
-    scores, weights, count, excess = rows.matrix.scores(band.thetas).T, rows.row_weights, 0, 0.0
+    scores, weights, count, excess = rows.product(band.thetas), rows.row_weights, 0, 0.0
     for term in _huber_terms(rows, band.loss, band.target):
         residuals = scores - term.position
         (crossed,) = np.nonzero(residuals[-1] * residuals[0] < 0)

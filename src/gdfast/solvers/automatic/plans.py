@@ -1,4 +1,4 @@
-"""Which curvature to pay for. Costs are rough counts of CPU cycles; only their ratios matter."""
+"""Which curvature to pay for. Prices come from the back end's `Costs`."""
 
 import enum
 import functools
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import MomentsRequest
+from gdfast.backends import MomentsRequest
 from gdfast.solvers.automatic.elimination import LEAST_LEVELS, exclusive_columns
 from gdfast.solvers.automatic.problem import Problem
 
@@ -16,8 +16,23 @@ from gdfast.solvers.automatic.problem import Problem
 MAX_FACTOR = 8192
 _MAX_MOMENT_ENTRIES = MAX_FACTOR**2
 _DIGITS = math.log(1e9)  # How far the gap has to fall.
+
+# Forecasts, in passes unless they say otherwise.
 _NEWTON_STEPS = 7
-_UNFORMED_CYCLES = 1.5e6  # Python's share of one product of sparse matrices.
+_PROXIMAL_FACTORS, _FACTORS_PER_STEP = 6, 2  # With kinks, each change of the set in use takes one.
+_SPARSE_DIAGONAL_PASSES, _TAMED_PASSES = 20.0, 200.0
+_CLASS_PASSES = 25  # Leaving out how classes compete slows the multinomial to a linear rate.
+_WARM_START_PASSES = 6  # Over the sample.
+#: A factor this cheap, in passes or in cycles, is taken without looking at the alternatives.
+_CHEAP_PASSES, _CHEAP_CYCLES = 12, 1.5e7
+_RENEWAL_STEPS = 3  # Curvature that costs fewer steps than this is renewed at each.
+
+# Samples hold at least these rows, for each parameter and in all, and at most this share.
+_ROWS_PER_PARAMETER, _LEAST_SAMPLE, _SAMPLE_SHARE = 6, 2000, 1 / 4
+ENLARGEMENT = 4  # Of a sample that has proved too small.
+_LEAST_ROW_SPACE_COLUMNS = 200  # A full factor of fewer is more robust.
+_PROBE_LAGS, _LEAST_PROBE_ROWS = 6, 64
+_BEST_RATE, _WORST_RATE, _NONLINEAR_EXPONENT = 0.02, 0.999, 0.6
 
 
 class Shape(enum.Enum):
@@ -41,12 +56,12 @@ class Planner:
     def __init__(self, problem: Problem) -> None:
         self.problem, rows = problem, problem.rows
         self._m, self._n, self._k = rows.weights.n_rows, rows.n_columns, problem.n_outputs
-        self._sparse = rows.sparse_entries is not None
-        self._entries = self._n if rows.sparse_entries is None else rows.sparse_entries
-        per_entry = 2.0 + 4.0 * self._k if self._sparse else 0.8 + 0.5 * self._k
-        self._row = per_entry * self._entries + self._k * (4 if problem.loss.quadratic else 20)
-        self.pass_cost = rows.pass_overhead + self._m * self._row + 60 * self._k * self._n
-        self.largest_sample = min(self._m // 4, rows.largest_sample())
+        self._sparse, self._entries = rows.sparse_entries is not None, rows.row_entries
+        self.costs = costs = rows.costs
+        self._row = costs.row(self._entries, self._k, problem.loss.quadratic)
+        self.pass_cost = costs.pass_overhead + self._m * self._row
+        self.pass_cost += costs.parameter * self._k * self._n
+        self.largest_sample = min(int(self._m * _SAMPLE_SHARE), rows.largest_sample())
         self._shapes = [shape for shape in (Shape.BLOCKS, Shape.COUPLED) if self._fits(shape)]
 
     def request(self, shape: Shape, damping: float, budget: float = 0.0) -> MomentsRequest:
@@ -55,7 +70,7 @@ class Planner:
         else:
             pairs = np.arange(self._n_pairs(shape)).repeat(2).reshape(-1, 2)
         full = shape in (Shape.BLOCKS, Shape.COUPLED)
-        return MomentsRequest(self.problem.center, pairs.astype(np.int64), full, damping, budget)
+        return MomentsRequest(self.problem.center, full, pairs.astype(np.int64), damping, budget)
 
     @functools.cached_property
     def levels(self) -> range:
@@ -63,12 +78,12 @@ class Planner:
         rows, least = self.problem.rows, max(self._n // 2, LEAST_LEVELS)
         if not self._sparse or self._n < least or self._m > rows.largest_sample():
             return range(0)
-        X = self.problem.probe.matrix.X
+        X = self.problem.probe.array()
         first = np.sort(np.append(X.indices[: X.indptr[1]], [-1, -1, self._n]))
         # The first row alone rules out most data, at no cost.
         if (first[2:] - first[:-2]).max() < least or len(exclusive_columns(X)) < least:
             return range(0)
-        levels = exclusive_columns(rows.sample(self._m).matrix.X)
+        levels = exclusive_columns(rows.in_memory().array())
         return levels if len(levels) >= least else range(0)
 
     @property
@@ -89,41 +104,41 @@ class Planner:
             pairs, count, side = self._n_pairs(Shape.COUPLED), 1, k * side
         if side > MAX_FACTOR or m > self.problem.rows.largest_sample():
             return math.inf
-        per_row = (entries + 1) * (12 * entries + 60 if self._sparse else 0.15 * entries + 10)
-        gather = m * (3 * self._row + pairs * per_row) + _UNFORMED_CYCLES * (
-            1 + self._sparse * pairs
-        )
-        return gather + count * _factor_cost(side)
+        costs = self.costs
+        per_row = (entries + 1) * (costs.design_product * entries + costs.design_entry)
+        calls = costs.design_call + pairs * costs.design_call_per_pair
+        return m * (3 * self._row + pairs * per_row) + calls + count * costs.factor(side)
 
     def cost(self, plan: Plan) -> float:
         """Of gathering and factoring a plan's curvature, beyond the pass that it rides on."""
         m, n, pairs = plan.sample_rows or self._m, self._n, self._n_pairs(plan.shape)
-        if plan.shape is Shape.DIAGONAL:
-            return pairs * (m * self._entries * (4.0 if self._sparse else 0.7) + 30 * n)
+        costs = self.costs
         if plan.shape is Shape.ELIMINATED:
             return self.unformed_cost(None, None)
         if plan.shape is Shape.ROW_SPACE:
-            return pairs * (m * n * (0.08 * m + 50) + m**3 / 15)
-        # Sparse products land all over a matrix, which outgrows the cache at a few hundred columns.
-        per_product = min(1.5 + n / 400, 5.0) if self._sparse else 0.05
-        per_pair = per_product * self._entries**2 + 1.5 * self._entries + 8
+            gram = m * n * (costs.row_space_product * m + costs.row_space_entry)
+            return pairs * (gram + costs.factor_cube * m**3)
+        cycles = m * pairs * costs.moments(self._entries, n, full=plan.shape is not Shape.DIAGONAL)
+        if plan.shape is Shape.DIAGONAL:
+            return cycles + pairs * costs.diagonal_parameter * n
+        if plan.sample_rows:
+            cycles += m * (costs.copy_entry * self._entries + costs.copy_row + self._row)
         side, count = (self._k * (n + 1), 1) if plan.shape is Shape.COUPLED else (n + 1, pairs)
-        copy = m * (4 * self._entries + self._row + 100) if plan.sample_rows else 0
-        factors = count * (6 if self.problem.penalty.kinked else 1)
-        return m * pairs * per_pair + factors * _factor_cost(side) + 1e5 * count + copy
+        factors = _PROXIMAL_FACTORS if self.problem.penalty.kinked else 1
+        return cycles + count * (factors * costs.factor(side) + costs.factor_call)
 
     def first(self) -> Plan:
         """The plan with the least expected cost to the optimum."""
         if not (plans := self._factored_plans()):
             return Plan(Shape.DIAGONAL)
         best = min(plans, key=self._total)
-        affordable = self._total(best) < max(12 * self.pass_cost, 1.5e7)
+        affordable = self._total(best) < max(_CHEAP_PASSES * self.pass_cost, _CHEAP_CYCLES)
         if affordable or self.problem.minimum_norm:
             return best
         check, penalty = self.cheapest_check(), self.problem.penalty
         diagonal = self._diagonal_passes() * self.pass_cost
         # With a penalty, going on for up to as long again proves the gap without a check.
-        proof = diagonal * (0.5 if penalty.l2 else 1.0) if penalty.l1 or penalty.l2 else math.inf
+        proof = diagonal / 2 if penalty.has_l2 else diagonal if penalty.has_l1 else math.inf
         # Without one, it takes twice as long again to get down to rounding.
         diagonal += min(self.cost(check) if check else math.inf, proof, 2 * diagonal)
         return best if self._total(best) <= diagonal else Plan(Shape.DIAGONAL)
@@ -137,7 +152,7 @@ class Planner:
             return (self.exact() if helps else None) or plan
         options = []
         if plan.sample_rows:
-            more = 4 * plan.sample_rows
+            more = ENLARGEMENT * plan.sample_rows
             options.append(Plan(plan.shape, more if more <= self.largest_sample else None))
         if plan.shape is Shape.BLOCKS and Shape.COUPLED in self._shapes:
             options += [option for option in self._samples(Shape.COUPLED) if option][:1]
@@ -147,16 +162,17 @@ class Planner:
         """Whether to rebuild this plan at every step."""
         if self.problem.loss.quadratic or plan.sample_rows or plan.shape is Shape.DIAGONAL:
             return False
-        cheap = self.cost(plan) < 3 * (self.pass_cost + self.step_cost(plan))
+        cheap = self.cost(plan) < _RENEWAL_STEPS * (self.pass_cost + self.step_cost(plan))
         return (struggling or cheap) and (not plan.shape.needs_moments or self.after(plan) == plan)
 
     def step_cost(self, plan: Plan) -> float:
-        """Of aiming one step. With L1 that factors the columns in use."""
+        """Of aiming one step. With kinks that factors the columns in use."""
         if not self.problem.penalty.kinked or plan.shape is Shape.DIAGONAL:
             return 0.0
         if plan.shape is Shape.ELIMINATED:
             return self.cost(plan)
-        return 2 * _factor_cost(self._n * (self._k if plan.shape is Shape.COUPLED else 1))
+        side = self._n * (self._k if plan.shape is Shape.COUPLED else 1)
+        return _FACTORS_PER_STEP * self.costs.factor(side)
 
     def exact(self) -> Plan | None:
         """The matrix of all second derivatives, if it can be formed."""
@@ -191,7 +207,7 @@ class Planner:
             copies = (
                 self._m * self._n_pairs(Shape.ROW_SPACE) * 8 // self.problem.rows.dtype.itemsize
             )
-            worthwhile = not plans or self._n > 200  # A small full factor is more robust.
+            worthwhile = not plans or self._n > _LEAST_ROW_SPACE_COLUMNS
             if worthwhile and copies <= self.problem.rows.largest_sample():
                 plans.append(Plan(Shape.ROW_SPACE))
         return plans
@@ -199,7 +215,7 @@ class Planner:
     def _samples(self, shape: Shape) -> list[Plan]:
         """Plans of one shape, from the smallest useful sample to all rows."""
         sizes = []
-        size = max(6 * self.rows_per_hessian(shape), 2000)
+        size = max(_ROWS_PER_PARAMETER * self.rows_per_hessian(shape), _LEAST_SAMPLE)
         while size <= self.largest_sample:
             sizes.append(size)
             size += size // 2
@@ -212,37 +228,34 @@ class Planner:
 
     def _total(self, plan: Plan) -> float:
         quadratic, cost = self.problem.loss.quadratic, self.cost(plan)
-        # Leaving out how classes compete slows the multinomial to a linear rate.
         partial = self.problem.coupled and plan.shape in (Shape.BLOCKS, Shape.ROW_SPACE)
-        floor = 25 * self.pass_cost * partial
+        floor = _CLASS_PASSES * self.pass_cost * partial
         if plan.sample_rows is None:
             return (1 if quadratic else _NEWTON_STEPS) * (cost + self.pass_cost) + floor
         # Each pass divides the gap by about the sample's rows per parameter.
         useful = plan.sample_rows / self.rows_per_hessian(plan.shape) / (1 if quadratic else 2)
         passes = 0.5 + _DIGITS / math.log(useful)
-        warm_up = 0 if quadratic else 0.5 * cost + 6 * (plan.sample_rows * self._row + 3e5)
+        sample_pass = plan.sample_rows * self._row + self.problem.probe.costs.pass_overhead
+        warm_up = 0 if quadratic else 0.5 * cost + _WARM_START_PASSES * sample_pass
         return cost + warm_up + passes * self.pass_cost + floor
 
     def _diagonal_passes(self) -> float:
         """From how unevenly the probe's columns share their variance among directions."""
-        X = self.problem.probe.matrix.X
-        if self.problem.probe.matrix.is_sparse or len(X) < 64:
-            return 20.0
+        X = self.problem.probe.array()
+        if self._sparse or len(X) < _LEAST_PROBE_ROWS:
+            return _SPARSE_DIAGONAL_PASSES
         X = X - self.problem.center
         X /= np.sqrt(np.einsum("ij,ij->j", X, X) / len(X)) + 1e-300
         # For independent rows, the variance of a product is the sum of the squared eigenvalues.
-        products = np.concatenate([np.einsum("ij,ij->i", X[lag:], X[:-lag]) for lag in range(1, 7)])
+        lags = range(1, _PROBE_LAGS + 1)
+        products = np.concatenate([np.einsum("ij,ij->i", X[lag:], X[:-lag]) for lag in lags])
         variance = max(float(np.var(products)) / self._n - 1.0, 0.0)
         aspect = min(self._n / self._m, self._m / self._n)
-        rate = min(max(variance / (1.0 + variance), aspect, 0.02), 0.999)
-        if not self.problem.loss.quadratic:
-            rate = rate**0.6
-        passes = 2.0 + _DIGITS / -math.log(rate) + 25 * self.problem.coupled
+        rate = min(max(variance / (1.0 + variance), aspect, _BEST_RATE), _WORST_RATE)
+        if not self.problem.loss.quadratic:  # Curvature that changes spoils what L-BFGS has learnt.
+            rate **= _NONLINEAR_EXPONENT
+        passes = 2.0 + _DIGITS / -math.log(rate) + _CLASS_PASSES * self.problem.coupled
         # Near a square shape the estimate explodes, while a ridge or a saturating loss tames the
         # real count. A factor can still follow.
-        tamed = self._m < 4 * self._n and not self.problem.loss.quadratic
-        return min(passes, 200.0) if tamed else passes
-
-
-def _factor_cost(side: int) -> float:
-    return side**3 / 15 + 40 * side**2
+        tamed = self._m * _SAMPLE_SHARE < self._n and not self.problem.loss.quadratic
+        return min(passes, _TAMED_PASSES) if tamed else passes

@@ -2,18 +2,23 @@
 
 import numpy as np
 
-from gdfast.arrays import Array
+from gdfast.arrays import EPSILON, Array
+from gdfast.losses import BinaryLoss
 from gdfast.solvers.automatic.metrics import Factored
-from gdfast.solvers.automatic.newton import Outcome
-from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.automatic.outcome import Outcome
+from gdfast.solvers.automatic.problem import Point, Problem
 
 _REFINED_ENTRIES = 200_000
 _REFINEMENTS = 8
+_SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
+_HARMLESS = 0.1  # A share of the gap.
+_SAME_VALUE = 1e-10
+_EXACT_FIT = 1e3  # An objective of at most this many squared roundings of a score.
 
 
-def finish(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
-    """The uncentred parameters to return, and the objective there."""
-    point, curvature = outcome.point, outcome.curvature
+def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float]:
+    """The uncentred parameters to return, and the objective there. `gap` is the one allowed."""
+    point, curvature = _past_the_margin(problem, outcome.point, gap), outcome.curvature
     # Large offsets cancel in the intercept, and at a kink its error counts in full.
     exact = point.phi.astype(np.longdouble) if problem.loss.piecewise else point.phi
     theta, value = problem.uncentered(exact).astype(np.float64, copy=False), point.value
@@ -28,13 +33,23 @@ def finish(problem: Problem, outcome: Outcome) -> tuple[Array, float]:
                 shortest = _refined(problem, problem.centered(shortest), metric)
             reached = problem.evaluate(problem.centered(shortest)).value
             rounding = problem.score_rounding(theta) ** 2
-            exact_fit = value <= 1e3 * rounding
-            if reached <= value + 1e-10 * abs(value) + 1e6 * rounding * exact_fit:
+            excused = _EXACT_FIT**2 * rounding * (value <= _EXACT_FIT * rounding)
+            if reached <= value + _SAME_VALUE * abs(value) + excused:
                 theta, value = shortest, reached
     if problem.coupled:
-        shared = slice(-1, None) if problem.penalty.kinked else slice(None)
-        theta[:, shared] -= theta[:, shared].mean(axis=0)
+        theta -= theta.mean(axis=0) * problem.held
     return theta, value
+
+
+def _past_the_margin(problem: Problem, point: Point, gap: float) -> Point:
+    """Separated classes end on the very margin, where the scores' rounding can hide a loss."""
+    if not (problem.loss.piecewise and isinstance(problem.loss, BinaryLoss)):
+        return point
+    rounding = _SCORE_ROUNDING * float((abs(point.phi[:, :-1]) @ problem.magnitude).max())
+    if not 0 <= point.loss <= rounding:
+        return point
+    further = problem.evaluate(problem.penalty.projected(point.phi * (1 + rounding)))
+    return further if further.value <= point.value * (1 + _HARMLESS * gap) else point
 
 
 def _refined(problem: Problem, phi: Array, metric: Factored) -> Array:
@@ -46,15 +61,15 @@ def _refined(problem: Problem, phi: Array, metric: Factored) -> Array:
     n_rows = problem.rows.weights.n_rows
     if n_rows * problem.rows.n_columns * problem.n_outputs > _REFINED_ENTRIES:
         return problem.uncentered(phi)
-    rows = problem.rows.sample(n_rows)
-    X = rows.matrix.X.toarray() if rows.matrix.is_sparse else rows.matrix.X
-    X = X.astype(np.longdouble) - problem.center
-    X = np.column_stack([X, np.full(n_rows, float(problem.fit_intercept))])
-    weights = np.ones(n_rows) if rows.sample_weight is None else rows.sample_weight
+    rows = problem.rows.in_memory()
+    X = rows.array() if rows.sparse_entries is None else rows.array().toarray()
+    X = np.column_stack(
+        [X - problem.center.astype(np.longdouble), [problem.fit_intercept] * n_rows]
+    )
     exact, previous = phi.astype(np.longdouble), np.inf
     for _ in range(_REFINEMENTS):
-        gradient = ((exact @ X.T - rows.y.T) * weights) @ X / rows.weights.total
-        gradient[:, :-1] += problem.penalty.l2 * exact[:, :-1]
+        gradient = ((exact @ X.T - rows.y.T) * rows.row_weights) @ X / rows.weights.total
+        gradient += problem.penalty.l2 * exact
         step = metric.solve(gradient.astype(np.float64))
         size = float(np.abs(np.sum(step * gradient)))
         if not size < previous / 2:

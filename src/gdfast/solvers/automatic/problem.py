@@ -10,18 +10,17 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends.base import Moments, MomentsRequest, Rows
-from gdfast.backends.host import HostRows
-from gdfast.kernels.block import CURVATURE, SLOPE, WEIGHT
+from gdfast.backends import HostRows, Moments, MomentsRequest, Rows
 from gdfast.kernels.stepping import typical_curvature
-from gdfast.losses import BaseLoss, BinaryLoss, KinkedLoss, Multinomial, SquaredError
+from gdfast.losses import BaseLoss, BinaryLoss, KinkedLoss, Multinomial
 from gdfast.penalty import Penalty
+from gdfast.solvers.automatic.probe import DENSE_SHARE, survey
+from gdfast.solvers.monitor import Monitor, StopReason
 
-_PROBE_ROWS, _PROBE_ENTRIES = 256, 200_000
-#: A column's mean is no centre for it if it is this many times some value's size.
-_UNTYPICAL = 1e4
-_DENSE_SHARE, _MOST_DENSE_COLUMNS = 0.9, 100
-_HARMLESS_CONSTANT = 100.0
+_MOST_DENSE_COLUMNS = 100
+_LEAST_STEPS = 20  # Before an allowance counts.
+#: The error that a score may have, in units of `score_rounding`.
+ROUNDINGS = 4.0
 _HARMLESS_ROUNDING = 1e-12  # In a score, where the loss is not quadratic.
 
 
@@ -49,19 +48,23 @@ class Allowance:
     spent: float = 0.0
     n_steps: int = 0
 
+    def is_overspent(self, cycles: float) -> bool:
+        """After one more step, of this cost."""
+        self.spent, self.n_steps = self.spent + cycles, self.n_steps + 1
+        return self.n_steps > _LEAST_STEPS and self.spent > self.limit()
+
 
 @dataclass(frozen=True)
 class Problem:
     rows: Rows
     loss: BaseLoss
-    penalty: Penalty
+    penalty: Penalty  # As vectors.
     fit_intercept: bool
     n_outputs: int
-    #: A few rows, and what they say of each column: where it lies, and how large its values are.
+    #: See `Survey`.
     probe: HostRows
     center: Array
     magnitude: Array
-    #: Large columns that only repeat the intercept. Their gradient is all rounding.
     constant: Array
     #: Among equally good answers, find the one of least norm even where that takes longer.
     minimum_norm: bool = False
@@ -84,21 +87,8 @@ class Problem:
         n_outputs: int,
         minimum_norm: bool = False,
     ) -> "Problem":
-        entries = (rows.sparse_entries or rows.n_columns) + 1
-        count = int(min(max(_PROBE_ENTRIES / entries, _PROBE_ROWS / 4), _PROBE_ROWS))
-        if rows.weights.n_rows * entries < _PROBE_ENTRIES / 10:  # Cheaper than choosing some.
-            count = rows.weights.n_rows
-        probe = rows.sample(max(min(count, rows.largest_sample() // 8), 2))
-        center, magnitude = _survey(probe, sparse=rows.sparse_entries is not None)
-        if not (np.isfinite(magnitude).all() and np.isfinite(probe.y).all()):
-            rows.check_finite()
-            raise ValueError("X has values too large to square in float64; rescale them")
-        faint = magnitude < 1e-150
-        if faint.any() and abs(probe.matrix.X[:, faint]).sum() > 0:
-            raise ValueError("X has a column too small to square in float64; rescale it")
-        center *= fit_intercept
-        survey = probe, center, magnitude, _constant_columns(rows, center, magnitude)
-        return cls(rows, loss, penalty, fit_intercept, n_outputs, *survey, minimum_norm)
+        model = loss, penalty.for_columns(rows.n_columns), fit_intercept, n_outputs
+        return cls(rows, *model, *survey(rows, fit_intercept), minimum_norm)
 
     def but(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
@@ -134,19 +124,31 @@ class Problem:
     @functools.cached_property
     def dense_columns(self) -> Array:
         """The few columns of a sparse X that nearly every row stores."""
-        X = self.probe.matrix.X
-        if not self.probe.matrix.is_sparse:
-            return np.zeros(0, np.int64)
-        (dense,) = np.nonzero(np.bincount(X.indices[: X.nnz]) >= _DENSE_SHARE * X.shape[0])
+        dense = self.probe.full_columns(DENSE_SHARE)
         return dense if len(dense) <= _MOST_DENSE_COLUMNS else dense[:0]
 
     @functools.cached_property
-    def offsets(self) -> Array:
+    def baselines(self) -> Array:
         """A size that each column's values have throughout, and whose rounding its gradient has."""
         if self.fit_intercept:
             return np.abs(self.center)
-        least = abs(self.probe.matrix.X).min(axis=0)
+        least = abs(self.probe.array()).min(axis=0)
         return least if isinstance(least, np.ndarray) else least.toarray().ravel()
+
+    @functools.cached_property
+    def flat_penalty(self) -> Penalty:
+        """For all outputs' parameters in one vector."""
+        return self.penalty.take(np.arange(self.n_outputs * (self.rows.n_columns + 1)))
+
+    @functools.cached_property
+    def held(self) -> Array:
+        """The columns whose classes a Hessian holds still, since raising all alike is no step.
+
+        Beside kinks, it is a step wherever it changes the penalty.
+        """
+        penalty = self.penalty
+        free = penalty.smooth & penalty.unpenalized if penalty.kinked else penalty.smooth
+        return free & self.coupled
 
     def constant_model(self) -> Array:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
@@ -155,12 +157,12 @@ class Problem:
             if not type(self.loss).__module__.startswith("gdfast."):  # It may have any link.
                 at_guess, at_zero = (self.probe.sums(self.loss, p).loss for p in (phi, 0 * phi))
                 phi *= at_guess <= at_zero
-        return sum(map(self.centered, self.recessions), phi)
+        return sum(map(self.centered, self.recessions), self.penalty.projected(phi))
 
     def uncentered(self, phi: Array) -> Array:
         theta = phi.copy()
         if len(self.constant):  # Centred they are zero, and only rounding moves them.
-            theta[:, self.constant] = 0.0
+            theta[:, self.constant] = self.penalty.take(self.constant).projected(0.0 * phi[0, 0])
         theta[:, -1] -= np.einsum("ij,j", theta[:, :-1], self.center)
         return theta
 
@@ -184,6 +186,7 @@ class Problem:
         return self.but(
             rows=rows,
             probe=probe,
+            penalty=self.penalty.take(np.append(columns, -1)),
             center=self.center[columns],
             magnitude=self.magnitude[columns],
             constant=np.flatnonzero(np.isin(columns, self.constant)),
@@ -202,8 +205,8 @@ class Problem:
             slopes[np.abs(slopes) <= EPSILON * math.sqrt(squared_slope) * np.abs(self.center)] = 0.0
         else:
             gradient[:, -1] = 0.0
-        if self.penalty.l2:
-            gradient[:, :-1] += self.penalty.l2 * phi[:, :-1]
+        if self.penalty.has_l2:
+            gradient += self.penalty.l2 * phi
         moments = sums.moments and Moments(*(part * per_weight for part in sums.moments))
         value = loss + self.penalty.value(phi) if finite else math.inf
         return Point(phi, value, loss, squared_slope, gradient, request, moments)
@@ -214,20 +217,27 @@ class Problem:
         Raising a column's classes alike changes only the penalty. With L1 that is least where one
         of them is zero, or where its slope is zero between two such places.
         """
-        (l1, l2, _), k = self.penalty, self.n_outputs
-        if not (self.coupled and (l1 or l2)):
+        penalty, phi, k = self.penalty, point.phi, self.n_outputs
+        if not (self.coupled and (penalty.has_l1 or penalty.has_l2)):
             return point
-        shift = point.phi.mean(axis=0)
-        if l1 and l2:
-            level = shift[:-1] + l1 / (k * l2) * (k - 2 * np.arange(k + 1))[:, None]
-            shift[:-1] = np.median(np.vstack([point.phi[:, :-1], level]), axis=0)
-        elif l1:
-            ordered = np.sort(point.phi[:, :-1], axis=0)
-            shift[:-1] = np.clip(0.0, ordered[(k - 1) // 2], ordered[k // 2])
-        phi, gradient = point.phi - shift, point.gradient - l2 * np.append(shift[:-1], 0.0)
-        return point._replace(
-            phi=phi, gradient=gradient, value=point.loss + self.penalty.value(phi)
-        )
+        shift = phi.mean(axis=0)
+        if penalty.has_l1:
+            levels = shift + penalty.l1 / (k * penalty.l2) * (k - 2 * np.arange(k + 1))[:, None]
+            middle = np.sort(phi, axis=0)[[(k - 1) // 2, k // 2]]
+            ridged = np.median(np.vstack([phi, levels]), axis=0) if penalty.has_l2 else 0.0
+            shift = np.where(penalty.l2 > 0, ridged, np.clip(0.0, *middle))
+        shift[penalty.unpenalized] = 0.0
+        if penalty.bounded:
+            shift = np.clip(shift, phi.max(axis=0) - penalty.upper, phi.min(axis=0) - penalty.lower)
+        phi, gradient = penalty.moved(phi, -shift), point.gradient - penalty.l2 * shift
+        return point._replace(phi=phi, gradient=gradient, value=point.loss + penalty.value(phi))
+
+    def record(
+        self, monitor: Monitor, value: float, before: Array, after: Array
+    ) -> StopReason | None:
+        """Show the monitor an epoch between two centred points."""
+        ends = map(self.uncentered, (before, after)) if monitor.watches_parameters else (after,) * 2
+        return monitor.record(value, *ends)
 
     def refuse_overflow(self) -> NoReturn:
         """For when the objective is not finite even at the start."""
@@ -236,19 +246,11 @@ class Problem:
 
     def steepest(self, point: Point) -> Array:
         """The shortest subgradient of the whole objective."""
-        if not self.penalty.kinked:
-            return point.gradient
-        result = point.gradient.copy()
-        result[:, :-1] = self.penalty.steepest(point.phi[:, :-1], point.gradient[:, :-1])
-        return result
+        return self.penalty.steepest(point.phi, point.gradient)
 
-    def within_orthant(self, phi: Array, step: Array) -> Array:
-        """The step, with coefficients stopped at zero where the penalty has a kink there."""
-        if not self.penalty.kinked:
-            return step
-        crossing = (phi + step) * (1.0 if self.penalty.positive else phi) < 0
-        crossing[:, -1] = False
-        return np.where(crossing, -phi, step)
+    def floor(self, phi: Array, curvature: float) -> float:
+        """The gap that rounding the scores leaves even at the optimum, at this mean curvature."""
+        return curvature * (ROUNDINGS * self.score_rounding(phi)) ** 2
 
     def score_rounding(self, phi: Array) -> float:
         """The rounding error in a typical score."""
@@ -261,48 +263,7 @@ class Problem:
         if self.loss.quadratic or not rough > _HARMLESS_ROUNDING:
             return rough
         # A far-out row's rounding is harmless once the loss has flattened there.
-        block = self.probe.pointwise(self.loss, self.uncentered(phi))
-        weights = ((block[CURVATURE] + block[SLOPE] ** 2) * block[WEIGHT]).sum(axis=0)
-        squares = column_squares(
-            HostRows(self.probe.matrix, self.probe.y, weights), 0 * self.center
-        )
+        at = self.probe.pointwise(self.loss, self.uncentered(phi))
+        weights = (at.curvature + at.slope**2).sum(axis=0) * self.probe.row_weights
+        squares = self.probe.reweighted(weights).column_moments(0 * self.center).second
         return error(np.fmin(self.magnitude, np.sqrt(squares)))
-
-
-def _constant_columns(rows: Rows, center: Array, magnitude: Array) -> Array:
-    """A pass confirms those that are constant in the probe, unless they are too small to harm."""
-    if magnitude.max() <= _HARMLESS_CONSTANT:
-        return np.zeros(0, np.int64)
-    size = np.abs(center)
-    (columns,) = np.nonzero((size > _HARMLESS_CONSTANT) & (magnitude <= size * (1 + 1e-13)))
-    return columns[column_squares(rows, center)[columns] == 0] if len(columns) else columns
-
-
-def column_squares(rows: Rows, center: Array) -> Array:
-    """Each column's weighted mean square about `center`, from one pass."""
-    request = MomentsRequest(center, np.zeros((1, 2), np.int64), full=False)
-    zeros = np.zeros((rows.n_targets, rows.n_columns + 1))
-    moments = rows.sums(SquaredError(), zeros, request).moments
-    assert moments is not None
-    return moments.second[0] / rows.weights.total
-
-
-def _survey(probe: HostRows, sparse: bool) -> tuple[Array, Array]:
-    """Each column's center and root mean square. A constant column's center is exact."""
-    X, count = probe.matrix.X, probe.matrix.n_rows
-    if probe.matrix.is_sparse:
-        columns, values, n = X.indices[: X.nnz], X.data[: X.nnz].astype(np.float64), X.shape[1]
-        mean = np.bincount(columns, values, n) / count
-        square = np.bincount(columns, values * values, n) / count
-        first, least = X[:1].toarray()[0], np.inf
-    else:
-        mean = np.einsum("ij->j", X, dtype=np.float64) / count
-        square = np.einsum("ij,ij->j", X, X, dtype=np.float64) / count
-        first, least = X[0], np.abs(X[:: -(-count // 16)])
-        least = least.min(axis=0, where=least > 0, initial=np.inf)
-    center = np.where(np.abs(first - mean) <= count * EPSILON * np.abs(mean), first, mean)
-    if sparse:  # Centring fills a column in, so leave it to those that are nearly full.
-        center[mean**2 <= 0.9 * square] = 0.0
-    # Less a mean that a few huge values have set, the ordinary ones would lose their digits.
-    center[np.abs(mean) > _UNTYPICAL * least] = 0.0
-    return center, np.sqrt(square)

@@ -139,7 +139,7 @@ class Prover:
             share = sample.weights.total / rows.weights.total
         ridge = problem.penalty.l2 / share
         if witness.method is not Method.FORMED:
-            sample = sample or rows.sample(rows.weights.n_rows)
+            sample = sample or rows.in_memory()
             own = hessians.unformed(problem, sample, point.phi, 0.0, budget, ridge, problem.coupled)
             return own, share
         chosen = problem.but(rows=sample) if sample else problem

@@ -1,21 +1,44 @@
-"""Which method descends, and which takes over if that one is slow."""
+"""Which algorithm descends, and which takes over if that one gives up."""
 
 import functools
 import math
 
-from gdfast.arrays import EPSILON, Array
-from gdfast.losses import BinaryLoss
-from gdfast.solvers.automatic import dual_ascent, piecewise, small, smoothing, working_set
-from gdfast.solvers.automatic.newton import Newton, Outcome
+from gdfast.arrays import Array
+from gdfast.solvers.automatic import (
+    compiled_newton,
+    dual_ascent,
+    piecewise,
+    smoothing,
+    working_set,
+)
+from gdfast.solvers.automatic.newton import Newton
+from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Planner, Shape
 from gdfast.solvers.automatic.problem import Allowance, Problem
 from gdfast.solvers.automatic.witnesses import ATTAINABLE, MARGIN
 from gdfast.solvers.monitor import Monitor
 
 _LEAST_NORM_TOL = 1e-13
-_SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
-_HARMLESS = 0.1  # A share of the gap.
 _SMOOTHING_PASSES = 2000  # What smoothing costs where dual ascent is slow.
+
+
+def choose(problem: Problem, given_up: Outcome | None = None) -> Algorithm | None:
+    """The first algorithm to try or, after one has given up, the next if there is any."""
+    if given_up is None and dual_ascent.suits(problem):
+        return Algorithm.DUAL_ASCENT
+    if given_up is not None:
+        # Newton steps find kinks a few at a time, and an interior point method all at once.
+        cost = piecewise.cost(problem, given_up.point.phi != 0 if problem.penalty.has_l1 else None)
+        if given_up.algorithm is not Algorithm.DUAL_ASCENT:
+            untried = given_up.algorithm is not Algorithm.PIECEWISE
+            return Algorithm.PIECEWISE if untried and cost < math.inf else None
+        if cost < _SMOOTHING_PASSES * Planner(problem).pass_cost:
+            return Algorithm.PIECEWISE
+    if problem.has_kinks:
+        return Algorithm.PIECEWISE if piecewise.suits(problem) else Algorithm.SMOOTHING
+    if working_set.suits(problem):
+        return Algorithm.WORKING_SET
+    return Algorithm.COMPILED_NEWTON if compiled_newton.suits(problem) else Algorithm.NEWTON
 
 
 def relative_gap(problem: Problem, tol: float) -> float:
@@ -25,55 +48,55 @@ def relative_gap(problem: Problem, tol: float) -> float:
     return max(0.5 * tol ** (2 / 3 if problem.is_linear_regression else 1 / 3), tol)
 
 
-def descend(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
-    gap, in_use = max(relative_gap(problem, tol), ATTAINABLE), None
-    if dual_ascent.suits(problem):
-        pass_cost = Planner(problem).pass_cost
-        most_passes = piecewise.cost(problem, seek_band=False) / pass_cost
-        outcome = dual_ascent.descend(problem, start, gap, most_passes, monitor)
-        if outcome.reason != "stalled":
-            return outcome
-        in_use = outcome.point.phi != 0
-        if piecewise.cost(problem, in_use) < _SMOOTHING_PASSES * pass_cost:
-            return piecewise.descend(problem, outcome.point.phi, gap, monitor)
-    if piecewise.suits(problem):
-        return piecewise.descend(problem, start, gap, monitor)
-    if not problem.loss.piecewise:
-        return _newton(problem, start, tol, monitor)
-
-    # Newton steps find a loss's kinks a few at a time, and an interior point method all at once.
-    allowance = Allowance(functools.cache(lambda: piecewise.cost(problem, in_use)))
-    if problem.has_kinks:
-        outcome = smoothing.descend(problem.but(allowance=allowance), start, gap, monitor)
-    else:
-        outcome = _newton(problem.but(allowance=allowance), start, tol, monitor)
-    given_up = outcome.reason in ("stalled", "max_iter") and monitor.n_iter < monitor.max_iter
-    if given_up and allowance.limit() < math.inf:
-        outcome = piecewise.descend(problem, outcome.point.phi, gap, monitor)
-    return _past_the_margin(problem, outcome, gap)
+def descend(
+    problem: Problem,
+    start: Array | None,
+    tol: float,
+    monitor: Monitor,
+    algorithm: Algorithm | None = None,
+) -> Outcome:
+    """With the given `algorithm` first, or else with the one that `choose` picks."""
+    algorithm, last = algorithm or choose(problem), None
+    while algorithm:
+        last = _run(algorithm, problem, start, tol, monitor, last)
+        gave_up = last.reason in ("stalled", "max_iter") and monitor.epochs_left > 0
+        algorithm = choose(problem, last) if gave_up else None
+    assert last is not None
+    return last
 
 
-def _past_the_margin(problem: Problem, outcome: Outcome, gap: float) -> Outcome:
-    """Separated classes end on the very margin, where the scores' rounding can hide a loss."""
-    point = outcome.point
-    rounding = _SCORE_ROUNDING * float((abs(point.phi[:, :-1]) @ problem.magnitude).max())
-    if not (isinstance(problem.loss, BinaryLoss) and 0 <= point.loss <= rounding):
-        return outcome
-    further = problem.evaluate(point.phi * (1 + rounding))
-    harmless = further.value <= point.value * (1 + _HARMLESS * gap)
-    return outcome._replace(point=further) if harmless else outcome
+def _run(
+    algorithm: Algorithm,
+    problem: Problem,
+    start: Array | None,
+    tol: float,
+    monitor: Monitor,
+    given_up: Outcome | None,
+) -> Outcome:
+    gap = max(relative_gap(problem, tol), ATTAINABLE)
+    if algorithm is Algorithm.PIECEWISE:
+        return piecewise.descend(problem, given_up.point.phi if given_up else start, gap, monitor)
+    if algorithm is Algorithm.DUAL_ASCENT:
+        most_passes = piecewise.cost(problem, seek_band=False) / Planner(problem).pass_cost
+        return dual_ascent.descend(problem, start, gap, most_passes, monitor)
+    if problem.loss.piecewise:
+        # Dual ascent finds which coefficients are zero long before it converges.
+        limit = functools.partial(piecewise.cost, problem, given_up and given_up.point.phi != 0)
+        problem = problem.but(allowance=Allowance(functools.cache(limit)))
+    if algorithm is Algorithm.SMOOTHING:
+        return smoothing.descend(problem, start, gap, monitor)
 
-
-def _newton(problem: Problem, start: Array | None, tol: float, monitor: Monitor) -> Outcome:
-    cold = problem.minimum_norm and start is None and not small.suits(problem)
+    cold = problem.minimum_norm and start is None and algorithm is Algorithm.NEWTON
     if cold and Planner(problem).first().shape in (Shape.DIAGONAL, Shape.ROW_SPACE):
         # No factor will show the null space, so stay out of it for as long as that works.
         alike = Newton(problem.but(equal_scales=True), _LEAST_NORM_TOL, monitor, rough=True)
-        outcome = alike.run(None)
-        if outcome.reason not in ("tol", "stalled"):
+        if (outcome := alike.run(None)).reason not in ("tol", "stalled"):
             return outcome
         start = outcome.point.phi
-    outcome = working_set.descend(problem, start, tol, monitor)
+    if algorithm is Algorithm.NEWTON:
+        outcome = Newton(problem, tol, monitor).run(start)
+    else:  # Each of the other two hands over to the next where it stops paying.
+        outcome = working_set.descend(problem, start, tol, monitor)
     if problem.minimum_norm and outcome.reason == "tol" and _may_be_singular(outcome):
         outcome = Newton(problem, tol, monitor).run(outcome.point.phi, Planner(problem).exact())
     return outcome

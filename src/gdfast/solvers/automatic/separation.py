@@ -14,12 +14,11 @@ import numpy as np
 import scipy
 
 from gdfast.arrays import Array
-from gdfast.backends.host import HostRows, RowArrays
-from gdfast.kernels.block import CURVATURE
+from gdfast.backends import HostRows, RowArrays
 from gdfast.losses import BaseLoss, Multinomial
 from gdfast.solvers.automatic.elimination import run_ends
 from gdfast.solvers.automatic.minorant import Bound, Flat
-from gdfast.solvers.automatic.problem import Point, Problem, column_squares
+from gdfast.solvers.automatic.problem import Point, Problem
 
 _DEPTH = 60.0  # Separated rows go on until their loss has fallen by this many factors of e.
 #: A score's move, relative to the terms that it sums: the least that is real, and the most that
@@ -63,7 +62,7 @@ def by_dropped_levels(problem: Problem) -> Problem:
     Such a level's column would be the intercept's less those of the rest of its group. `within`
     finds it too, but only after a slow descent towards infinity.
     """
-    rows, X = problem.rows, problem.probe.matrix.X
+    rows, X = problem.rows, problem.probe.array()
     large = rows.weights.n_rows * rows.n_columns >= _LEAST_ENTRIES
     if not (large and problem.fit_intercept and _is_unbounded(problem)):
         return problem
@@ -72,7 +71,7 @@ def by_dropped_levels(problem: Problem) -> Problem:
     if not (ones[binary].any() and len(_dropped_levels(problem, X, ones, binary))):
         return problem
     # It takes more rows than the probe's to tell which of two adjacent groups a rare level is in.
-    X = rows.sample(min(_ROWS_PER_LEVEL * int(binary.sum()), rows.largest_sample())).matrix.X
+    X = rows.sample(min(_ROWS_PER_LEVEL * int(binary.sum()), rows.largest_sample())).array()
     if not len(levels := _dropped_levels(problem, X, ones, binary)):
         return problem
     task = functools.partial(_tally_levels, loss=problem.loss, k=problem.n_outputs, levels=levels)
@@ -81,7 +80,7 @@ def by_dropped_levels(problem: Problem) -> Problem:
         dropped[problem.recession[:, -1] != 0] = 0.0
     if not dropped.any():
         return problem
-    dropped[:, :-1] *= column_squares(rows, 0 * problem.center) > 0  # Empty ones stay.
+    dropped[:, :-1] *= rows.column_moments(0 * problem.center).second > 0  # Empty ones stay.
     return problem.but(dropped=dropped)
 
 
@@ -101,7 +100,7 @@ def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
         budget=bound.budget * problem.rows.weights.total,
     )
     parts, noises = zip(*problem.rows.map(task), strict=True)
-    if not any(len(part.y) for part in parts):
+    if not any(part.X.shape[0] for part in parts):
         return None
     rows, noise = HostRows.stacked(parts, 1), max(_LEAST_MOVE, 100 * max(noises))
     margins, pinned = _margins(problem, rows, basis, noise)
@@ -143,7 +142,7 @@ def _dropped_levels(problem: Problem, X: Any, ones: Array, binary: Array) -> Arr
 
 def _candidates(problem: Problem) -> Array:
     """The unpenalised columns that separate the probe's rows."""
-    X, n = problem.probe.matrix.X, problem.rows.n_columns
+    X, n = problem.probe.array(), problem.rows.n_columns
     if (rates := _rates(problem.loss, problem.probe.y, problem.n_outputs)) is None:
         return np.zeros(0, np.int64)
     sides = np.sign(rates.T)
@@ -184,11 +183,11 @@ def _rates(loss: BaseLoss, y: Array, k: int) -> Array | None:
 
 def _tally(rows: HostRows, loss: BaseLoss, k: int, columns: Array) -> _Tally:
     """The intercept's column is the one after X's last."""
-    X, (sides, rate) = rows.matrix.X, _sides(rows, loss, k)
+    X, (sides, rate) = rows.array(), _sides(rows, loss, k)
     own = columns[columns < rows.n_columns]
     sums, least = np.zeros((k + 1, rows.n_columns + 1)), np.full(rows.n_columns + 1, np.inf)
     sums[:, -1], least[-1] = sides.sum(axis=1), 1.0
-    if rows.matrix.is_sparse and len(own):
+    if rows.sparse_entries is not None and len(own):
         signs = scipy.sparse.csr_array((np.sign(X.data, dtype=float), X.indices, X.indptr), X.shape)
         sums[:-1, :-1] = sides[:-1] @ signs
         signs.data **= 2
@@ -209,7 +208,7 @@ def _tally(rows: HostRows, loss: BaseLoss, k: int, columns: Array) -> _Tally:
 
 def _tally_levels(rows: HostRows, loss: BaseLoss, k: int, levels: Array) -> _Tally:
     """For the scores of the parameters `levels`. Any but 0 and 1 count as disagreeing."""
-    scores, (sides, rate) = rows.matrix.scores(levels), _sides(rows, loss, k)
+    scores, (sides, rate) = rows.product(levels).T, _sides(rows, loss, k)
     return _Tally(sides[-1] @ (scores != 0), sides[:-1] @ (scores == 1), np.full(len(levels), rate))
 
 
@@ -261,12 +260,12 @@ def _moved_rows(
     """
     moved, noise = [], 0.0
     for piece in rows.pieces():
-        scores = piece.matrix.scores(direction)
-        terms = abs(piece.matrix.X) @ np.abs(direction[:, :-1].T) + np.abs(direction[:, -1])
+        scores = piece.product(direction).T
+        terms = abs(piece.array()) @ np.abs(direction[:, :-1].T) + np.abs(direction[:, -1])
         if isinstance(loss, Multinomial):
             scores, terms = scores - scores[:, :1], terms + terms[:, :1]
         moves = np.max(np.abs(scores) / (terms + 1e-300), axis=1) * (piece.row_weights > 0)
-        curved = piece.pointwise(loss, theta, budget)[CURVATURE].all(axis=0)
+        curved = piece.pointwise(loss, theta, budget).curvature.all(axis=0)
         noise = np.max(moves, where=curved & (moves <= _MOST_ERROR), initial=noise)
         moved.append(moves > np.where(curved, _MOST_ERROR, _LEAST_MOVE))
     return rows.arrays(np.flatnonzero(np.concatenate(moved))), noise
@@ -277,8 +276,8 @@ def _margins(problem: Problem, rows: HostRows, basis: Any, noise: float) -> tupl
 
     A term is a row and an output or, for the multinomial, a row and a class other than its own.
     """
-    sparse, k, m = scipy.sparse, problem.n_outputs, rows.matrix.n_rows
-    X = sparse.hstack([sparse.csr_array(rows.matrix.X), sparse.csr_array(np.ones((m, 1)))])
+    sparse, k, m = scipy.sparse, problem.n_outputs, len(rows.y)
+    X = sparse.hstack([sparse.csr_array(rows.array()), sparse.csr_array(np.ones((m, 1)))])
     scores = sparse.block_diag([X] * k, format="csr")
     if problem.coupled:
         own = np.tile(rows.y[:, 0].astype(np.int64) * m + np.arange(m), k)

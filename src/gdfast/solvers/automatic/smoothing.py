@@ -1,7 +1,7 @@
 """Piecewise linear losses: solve ever sharper smooth versions until duality bounds the gap.
 
 With slopes u at the optimum F_s of the version smoothed by s, F_s + s mean(u^2) / 2 is the value
-of the original problem's dual at u, and so lies below its optimum.
+of the original problem's dual at u, and so lies below its optimum (Nesterov, 2005).
 """
 
 import dataclasses
@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.host import HostRows
-from gdfast.kernels.block import SLOPE, VALUE
+from gdfast.backends import HostRows
 from gdfast.losses import KinkedLoss
-from gdfast.solvers.automatic import small, working_set
-from gdfast.solvers.automatic.newton import Outcome
+from gdfast.solvers.automatic import compiled_newton, working_set
+from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Plan
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor
@@ -54,16 +53,16 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         outcomes = [part.outcome for part in parts if part.outcome is not None]
         before, phi = phi, np.vstack([outcome.point.phi for outcome in outcomes])
         value = sum(outcome.point.value for outcome in outcomes)
-        reason = monitor.record(value, problem.uncentered(before), problem.uncentered(phi))
+        reason = problem.record(monitor, value, before, phi)
         if all(part.finished for part in parts):
             reason = next(
                 (outcome.reason for outcome in outcomes if outcome.reason != "tol"), "tol"
             )
         if reason:
             if len(targets) > 1:
-                problem.rows.n_passes += sum(target.rows.n_passes for target in targets)
+                problem.rows.count_passes(sum(target.rows.n_passes for target in targets))
             point = outcomes[0].point._replace(phi=phi, value=value)
-            return Outcome(point, reason, sum(o.gap for o in outcomes), outcomes[0].curvature)
+            return Outcome(Algorithm.SMOOTHING, point, reason, sum(o.gap for o in outcomes))
 
 
 def approach(
@@ -78,11 +77,11 @@ def approach(
         found = working_set.descend(smooth, start, tol, Monitor(monitor.max_iter), plan, rough=True)
         start, plan = found.point.phi, _own_plan(found, smooth)
         point = problem.evaluate(start)
-        reason = monitor.record(point.value, *map(problem.uncentered, (phi, start)))
+        reason = problem.record(monitor, point.value, phi, start)
         n_rows = rows_for(int(np.count_nonzero(start[:, :-1].any(axis=0))))
         # Only rows on a smoothed kink have slopes that differ from the loss's own.
         sample = problem.rows.sample(min(_SURVEYED_ROWS, problem.rows.largest_sample()))
-        slopes = [sample.pointwise(p.loss, p.uncentered(start))[SLOPE] for p in (problem, smooth)]
+        slopes = [sample.pointwise(p.loss, p.uncentered(start)).slope for p in (problem, smooth)]
         phi, before, share = start, share, float(np.mean(slopes[0] != slopes[1]))
         tied = level > 1 and share > before / 2
         if reason or tied or share * problem.rows.weights.n_rows <= 3 * n_rows:
@@ -94,7 +93,8 @@ def approach(
         )
         point = problem.evaluate(found.point.phi)
     n_on_kinks = int(share * problem.rows.weights.n_rows)
-    return Approach(Outcome(point, reason or "tol", found.gap, None), n_on_kinks, width * tied)
+    outcome = Outcome(Algorithm.PIECEWISE, point, reason or "tol", found.gap)
+    return Approach(outcome, n_on_kinks, width * tied)
 
 
 def _smoothed(problem: Problem, smoothing: float) -> Problem:
@@ -104,9 +104,8 @@ def _smoothed(problem: Problem, smoothing: float) -> Problem:
 
 def _first_smoothing(problem: Problem, phi: Array) -> float:
     """Half a typical row's distance from its kink, over the loss's steepest slope."""
-    probe = problem.probe
-    block = probe.pointwise(problem.loss, problem.uncentered(phi))
-    losses, slopes = block[VALUE], np.abs(block[SLOPE])
+    at = problem.probe.pointwise(problem.loss, problem.uncentered(phi))
+    losses, slopes = at.value, np.abs(at.slope)
     if not (sloped := (losses > 0) & (slopes > 0)).any():
         return 0.25
     distance = float(np.median(losses[sloped] / slopes[sloped]))
@@ -123,7 +122,8 @@ def _own_plan(outcome: Outcome, problem: Problem) -> Plan | None:
 
 def _targets(problem: Problem) -> list[Problem]:
     rows = problem.rows
-    if not isinstance(rows, HostRows) or rows.n_targets == 1 or rows.matrix.X.size > _CHEAP_ENTRIES:
+    cheap = rows.weights.n_rows * rows.row_entries <= _CHEAP_ENTRIES
+    if not (isinstance(rows, HostRows) and rows.n_targets > 1 and cheap):
         return [problem]
     return [
         problem.but(rows=rows.select_target(c), probe=problem.probe.select_target(c), n_outputs=1)
@@ -141,7 +141,7 @@ class _Sharpening:
         self.plan: Plan | None = None
         self.outcome: Outcome | None = None
         self.finished = False
-        self.tight = small.suits(problem)  # There, more digits cost next to nothing.
+        self.tight = compiled_newton.suits(problem)  # There, more digits cost next to nothing.
 
     def advance(self, max_iter: int) -> None:
         problem, target = self.problem, self.target

@@ -12,7 +12,7 @@ from gdfast.arrays import Array
 from gdfast.kernels.stepping import LARGEST_BUDGET
 from gdfast.solvers.automatic import minorant
 from gdfast.solvers.automatic.hessians import Hessian
-from gdfast.solvers.automatic.plans import Plan, Planner
+from gdfast.solvers.automatic.plans import ENLARGEMENT, Plan, Planner
 from gdfast.solvers.automatic.problem import Point
 
 #: The proved gap may be this many times `tol`, which is what the estimate has to reach.
@@ -34,7 +34,7 @@ class Method(enum.Enum):
     HELD = enum.auto()  # The solver's own Hessian, which for least squares is a minorant's.
     FORMED = enum.auto()  # A Hessian over all columns, gathered in a pass.
     UNFORMED = enum.auto()  # One over the columns in use, or with a one-hot group eliminated.
-    PENALTY = enum.auto()  # One over the intercept and a few dense columns only.
+    PENALTY = enum.auto()  # One over the unpenalised columns and a few dense ones only.
     STATIONARY = enum.auto()  # Only a diagonal is affordable.
 
 
@@ -90,7 +90,7 @@ class Witnesses:
             excess *= self._caution[Method.STATIONARY]
             cost = 2 * planner.pass_cost
             found.append(Witness(Method.STATIONARY, None, cost, progress.estimate, excess))
-        if problem.penalty.l1 or problem.penalty.l2:
+        if problem.penalty.has_l1 or problem.penalty.has_l2:
             size = max(
                 int(m * _PENALTY_SHARE), _LEAST_PENALTY_ROWS, self._least_rows[Method.PENALTY]
             )
@@ -115,7 +115,7 @@ class Witnesses:
         self.any_failed, miss = True, excess / max(min(witness.excess, 1.0), 1e-300)
         self._all_rows_failed |= witness.n_rows is None
         if witness.n_rows and not miss < _UNREPRESENTATIVE:
-            self._least_rows[witness.method] = 4 * witness.n_rows
+            self._least_rows[witness.method] = ENLARGEMENT * witness.n_rows
         else:
             caution = self._caution[witness.method] * min(_MOST_CAUTION, max(2 * miss, 4.0))
             self._caution[witness.method] = min(caution, 1e100)
@@ -135,14 +135,15 @@ class Witnesses:
         problem = self._problem
         if not (problem.penalty.kinked or method is Method.PENALTY):
             return None
-        kept = np.zeros(point.phi.shape, bool)
-        columns = problem.dense_columns if method is Method.PENALTY else slice(None)
-        kept[:, columns] = (point.phi[:, columns] != 0) | (not problem.penalty.kinked)
-        kept[:, -1] = True
+        kept = ~problem.penalty.at_kink(point.phi)
+        if method is Method.PENALTY:
+            unabsorbed = problem.penalty.unpenalized.copy()
+            unabsorbed[problem.dense_columns] = True
+            kept &= unabsorbed
         return kept
 
     def _over_all_columns(self, point: Point, progress: Progress) -> Iterator[Witness]:
-        """Or over all that L1 has not set to zero."""
+        """Or over all that are not at a kink."""
         problem, planner, largest = self._problem, self._planner, self.largest_budget(progress)
 
         def witness(method: Method, n_rows: int | None, cost: float, factor: float) -> Witness:
@@ -186,13 +187,13 @@ class Witnesses:
         kept, steepest = self.kept(Method.PENALTY, point), problem.steepest(point)
         assert kept is not None
         decrement = progress.estimate
-        if not len(problem.dense_columns):
+        if not kept[:, :-1].any():
             intercepts = steepest[:, -1]
             decrement = min(decrement, float(intercepts @ intercepts) / point.typical_curvature)
         decrement *= max(m / size, 1.0)
         forecast = decrement + minorant.absorbed(problem, point, np.where(kept, 0.0, steepest))
         excess = self._caution[Method.PENALTY] * forecast / progress.allowed()
-        if not problem.penalty.l2:  # L1's bound falls with the gradient, not with its square.
+        if not problem.penalty.has_l2:  # L1's bound falls with the gradient, not with its square.
             excess *= excess
         n_rows = size if size < m else None
         cost = self._planner.unformed_cost(n_rows, kept)

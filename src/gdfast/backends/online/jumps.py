@@ -7,12 +7,12 @@ multiplied by the new values, while the steps that should undo it shrink to suit
 import numpy as np
 
 from gdfast.arrays import Array
+from gdfast.backends.online import history, prior
+from gdfast.backends.online.matrices import JITTER, diagonal, solve
+from gdfast.backends.online.pieces import Piece, row_losses, shortest_piece
+from gdfast.backends.online.state import Stream
 from gdfast.kernels import online as kernels
 from gdfast.losses import BaseLoss
-from gdfast.solvers.online import history, prior
-from gdfast.solvers.online.matrices import JITTER, diagonal, solve
-from gdfast.solvers.online.pieces import Piece, row_losses, shortest_piece
-from gdfast.solvers.online.state import Stream
 
 #: Growth in variance since the last renewal. A steady trend reaches 3 by the next one.
 _JUMP = 2.5

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Rows
+from gdfast.backends.rows import Rows
 from gdfast.kernels.online import AVERAGING_POWER
 from gdfast.losses import BaseLoss, Multinomial
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.backends.base import Sums
-from gdfast.backends.host import HostRows
+from gdfast.backends.online import far_out, moments
+from gdfast.backends.online.matrices import diagonal, outer
+from gdfast.backends.online.pieces import leading_row
+from gdfast.backends.online.state import COMMON_VISITS
+from gdfast.backends.rows import HostRows
+from gdfast.backends.sums import Sums
 from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, Multinomial
 from gdfast.penalty import Penalty
-from gdfast.solvers.online import far_out, moments
-from gdfast.solvers.online.matrices import diagonal, outer
-from gdfast.solvers.online.pieces import leading_row
-from gdfast.solvers.online.state import COMMON_VISITS
 
 _SAMPLE = 1024
 _FEW_ENTRIES = 1 << 17  # Reading this many costs no more than drawing a sample.
@@ -52,7 +52,7 @@ def summarize(
     errors = (value + sums.loss / weight, square + sums.squared_slope / weight)
     summary = earlier._replace(errors=errors) if earlier else _measure(sample, rows, loss, errors)
     if summary.sampled and _misses_rows(sample, sums, summary, theta, penalty):
-        return _measure(rows.sample(n_rows), rows, loss, errors)
+        return _measure(rows.in_memory(), rows, loss, errors)
     return summary
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Sums
+from gdfast.backends.online import moments, prior
+from gdfast.backends.online.matrices import solve
+from gdfast.backends.online.pieces import Piece
+from gdfast.backends.online.state import Stream
+from gdfast.backends.sums import Sums
 from gdfast.kernels import online as kernels
-from gdfast.solvers.online import moments, prior
-from gdfast.solvers.online.matrices import solve
-from gdfast.solvers.online.pieces import Piece
-from gdfast.solvers.online.state import Stream
 
 #: A step is right to 1e-10 of its length. From a loss this many times the last, that may show.
 _INEXACT_GROWTH = 1e8

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.matrix import HostMatrix
+from gdfast.backends.matrices import host_matrix
+from gdfast.backends.online import far_out
+from gdfast.backends.online.pieces import Piece
+from gdfast.backends.online.state import Stream
 from gdfast.jit.simd import padded
 from gdfast.kernels import online as kernels
 from gdfast.kernels.block import compile_slopes, new_block
@@ -16,9 +19,6 @@ from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import Data
 from gdfast.kernels.sparse import Csr
 from gdfast.losses import BaseLoss
-from gdfast.solvers.online import far_out
-from gdfast.solvers.online.pieces import Piece
-from gdfast.solvers.online.state import Stream
 
 
 def row_steps(
@@ -31,7 +31,7 @@ def row_steps(
 
 
 def batch_steps(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> Array:
-    n, n_outputs, layout = len(stream.center), len(stream.theta), HostMatrix(piece.X, 1).layout
+    n, n_outputs, layout = len(stream.center), len(stream.theta), host_matrix(piece.X, 1).layout
     pace = _pace(stream, piece, fit_intercept)
     length = min(kernels.batch_length(stream.age, stream.dimension), len(piece.y))
     batch = kernels.Batch(

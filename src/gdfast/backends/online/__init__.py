@@ -15,11 +15,7 @@ import math
 from typing import NamedTuple
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Rows
-from gdfast.kernels.sparse import Csr
-from gdfast.losses import BaseLoss, Hinge, Perceptron
-from gdfast.penalty import Penalty
-from gdfast.solvers.online import (
+from gdfast.backends.online import (
     averaged_sgd,
     coordinates,
     divergence,
@@ -31,9 +27,13 @@ from gdfast.solvers.online import (
     moments,
     prior,
 )
-from gdfast.solvers.online.pieces import Piece, pieces
-from gdfast.solvers.online.state import Stream
-from gdfast.solvers.online.summary import Summary, summarize
+from gdfast.backends.online.pieces import Piece, pieces
+from gdfast.backends.online.state import Stream
+from gdfast.backends.online.summary import Summary, summarize
+from gdfast.backends.rows import Rows
+from gdfast.kernels.sparse import Csr
+from gdfast.losses import BaseLoss, Hinge, Perceptron
+from gdfast.penalty import Penalty
 
 __all__ = ["Stream", "Summary", "learn", "summarize"]
 

@@ -4,11 +4,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array
+from gdfast.backends.online.matrices import cholesky, mirrored, nonzero, outer
+from gdfast.backends.online.pieces import Piece, leading_row
+from gdfast.backends.online.state import Stream
 from gdfast.losses import BaseLoss
 from gdfast.penalty import Penalty
-from gdfast.solvers.online.matrices import cholesky, mirrored, nonzero, outer
-from gdfast.solvers.online.pieces import Piece, leading_row
-from gdfast.solvers.online.state import Stream
 
 _GROWTH = 1.5  # Renewals grow rare as the moments settle.
 _NEAR_THE_MEAN = 0.1  # A squared distance, in the columns' standard deviations.

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.solvers.online.matrices import JITTER, diagonal, nonzero, outer
-from gdfast.solvers.online.state import Stream
+from gdfast.backends.online.matrices import JITTER, diagonal, nonzero, outer
+from gdfast.backends.online.state import Stream
 
 #: A fall in variance that chance seldom explains, even in a skewed column.
 _FALL = 10.0

@@ -6,9 +6,9 @@ exponential has blown up the step collapses, and under a bounded slope it feeds 
 
 import numpy as np
 
+from gdfast.backends.online.pieces import FIRST_PIECE, Piece, row_losses
+from gdfast.backends.online.state import Stream
 from gdfast.losses import BaseLoss
-from gdfast.solvers.online.pieces import FIRST_PIECE, Piece, row_losses
-from gdfast.solvers.online.state import Stream
 
 _DIVERGED = 4.0  # Times the loss of scores of zero. The noise of long steps stays below this.
 #: The share of the stream for which that must last. Rare large targets can mislead a short sample.

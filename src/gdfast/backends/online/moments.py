@@ -5,17 +5,18 @@ from typing import Any
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.base import Moments, MomentsRequest, Sums
-from gdfast.backends.host import HostRows
-from gdfast.backends.matrix import HostMatrix
+from gdfast.backends.matrices import host_matrix
+from gdfast.backends.online.matrices import mirrored
+from gdfast.backends.online.pieces import Piece
+from gdfast.backends.online.state import Stream
+from gdfast.backends.responses import Responses
+from gdfast.backends.rows import HostRows
+from gdfast.backends.sums import Moments, MomentsRequest, Sums
 from gdfast.kernels import online as kernels
 from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import Data
 from gdfast.kernels.sparse import Csr
 from gdfast.losses import SquaredError
-from gdfast.solvers.online.matrices import mirrored
-from gdfast.solvers.online.pieces import Piece
-from gdfast.solvers.online.state import Stream
 
 _FUSED_PRODUCTS = 1 << 18  # Fewer are added up before the fused pass could be set up.
 #: A sample stands in for a piece once the stream has this many rows for each column.
@@ -96,13 +97,11 @@ def about(center: Array, rows: HostRows, full: bool) -> tuple[Array, Array]:
     """Weighted sums of x - center, and of its products (a lower triangle) or only its squares."""
     n = len(center)
     if full and not rows.matrix.is_sparse and len(rows.y) * n * n < _FUSED_PRODUCTS:
-        centered, weights = rows.matrix.X - center, rows.sample_weight
+        centered, weights = rows.matrix.X - center, rows.responses.weights
         weighted = centered if weights is None else centered * weights[:, None]
         return rows.row_weights @ centered, weighted.T @ centered
-    request = MomentsRequest(center, np.zeros((1, 2), np.int64), full)
-    moments = rows.sums(SquaredError(), np.zeros((rows.n_targets, n + 1)), request).moments
-    assert moments is not None
-    return moments.first[0, :-1], moments.second[0]
+    first, second = rows.column_moments(center, full)
+    return first * rows.weights.total, second * rows.weights.total
 
 
 def _is_small(piece: Piece, stream: Stream) -> bool:
@@ -122,10 +121,8 @@ def _fused_sums(
 ) -> tuple[Sums, Moments]:
     """Under the squared error, whose curvature leaves the rows' own weights in the moments."""
     y = np.ascontiguousarray(piece.y[:, : len(theta)])
-    rows = HostRows(HostMatrix(piece.X, piece.n_threads), y, piece.weights)
-    sums = rows.sums(
-        SquaredError(), theta, MomentsRequest(center, np.zeros((1, 2), np.int64), full)
-    )
+    rows = HostRows(host_matrix(piece.X, piece.n_threads), Responses(y, piece.weights))
+    sums = rows.sums(SquaredError(), theta, MomentsRequest(center, full))
     assert sums.moments is not None
     return sums, sums.moments
 

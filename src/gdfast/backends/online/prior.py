@@ -7,14 +7,14 @@ and are taken to be like the stream's own rows until those turn unlike each othe
 import numpy as np
 
 from gdfast.arrays import Array
+from gdfast.backends.online import coordinates, fallback, far_out, history
+from gdfast.backends.online.matrices import diagonal, mirrored, outer
+from gdfast.backends.online.pieces import FIRST_PIECE, Piece, row_losses, shortest_piece
+from gdfast.backends.online.state import Stream
+from gdfast.backends.online.summary import Summary
 from gdfast.kernels.sparse import Csr
 from gdfast.losses import BaseLoss, LogLinkLoss
 from gdfast.penalty import Penalty
-from gdfast.solvers.online import coordinates, fallback, far_out, history
-from gdfast.solvers.online.matrices import diagonal, mirrored, outer
-from gdfast.solvers.online.pieces import FIRST_PIECE, Piece, row_losses, shortest_piece
-from gdfast.solvers.online.state import Stream
-from gdfast.solvers.online.summary import Summary
 
 _ABSURD = 100.0  # Times the loss of scores that ignore X.
 _EARLY_MARGIN = 1e4

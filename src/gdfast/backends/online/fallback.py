@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from gdfast.arrays import Array
+from gdfast.backends.online import history
+from gdfast.backends.online.pieces import FIRST_PIECE, Piece, row_losses
+from gdfast.backends.online.state import Stream
 from gdfast.losses import BaseLoss
-from gdfast.solvers.online import history
-from gdfast.solvers.online.pieces import FIRST_PIECE, Piece, row_losses
-from gdfast.solvers.online.state import Stream
 
 _HUGE = 2.0  # What a deviation of the column adds to a score, in the scores' natural unit.
 _ABSURD = 100.0  # At a jump, so large a coefficient would spill over into correlated columns.

@@ -14,13 +14,13 @@ import numpy as np
 from scipy import special
 
 from gdfast.arrays import Array
+from gdfast.backends.online import history
+from gdfast.backends.online.matrices import solve
+from gdfast.backends.online.pieces import Piece, evaluated, row_losses
+from gdfast.backends.online.state import Stream
 from gdfast.kernels import online as kernels
 from gdfast.kernels.block import SLOPE
 from gdfast.losses import BaseLoss, LogLoss, Multinomial
-from gdfast.solvers.online import history
-from gdfast.solvers.online.matrices import solve
-from gdfast.solvers.online.pieces import Piece, evaluated, row_losses
-from gdfast.solvers.online.state import Stream
 
 _FAR_OUT = 6.0  # Standard deviations, which a normal column passes twice in a billion rows.
 #: No value is over sqrt(rows) deviations out, so in a short stream this share of its column's

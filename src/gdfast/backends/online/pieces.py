@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from gdfast.arrays import Array
-from gdfast.backends.host import HostRows
+from gdfast.backends.online.state import Stream
+from gdfast.backends.rows import HostRows
 from gdfast.kernels.block import SCORE, TARGET, VALUE, apply_once, compile_slopes, new_block
 from gdfast.kernels.sparse import Csr
 from gdfast.losses import BaseLoss
-from gdfast.solvers.online.state import Stream
 
 FIRST_PIECE = 32
 _COPIED_ENTRIES, _UNCOPIED_ENTRIES = 1 << 18, 1 << 22  # In a piece.
@@ -83,7 +83,7 @@ def pieces(chunk: HostRows, stream: Stream) -> Iterator[Piece]:
             X = matrix.X[start:stop].toarray()
         else:
             X = matrix.layout._replace(indptr=matrix.layout.indptr[start : stop + 1])
-        y, weights = np.asarray(chunk.y[start:stop], np.float64), chunk.sample_weight
+        y, weights = np.asarray(chunk.y[start:stop], np.float64), chunk.responses.weights
         weights = np.ones(len(y)) if weights is None else weights[start:stop]
         yield Piece(X, y, weights, matrix.n_threads)
         start = stop

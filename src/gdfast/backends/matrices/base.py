@@ -1,0 +1,123 @@
+"""What every kind of matrix offers."""
+
+import math
+import operator
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends.costs import Costs
+from gdfast.backends.threads import fold
+from gdfast.jit.simd import padded
+from gdfast.kernels.curvature import Moments
+from gdfast.kernels.fused import score_pass
+from gdfast.kernels.selection import Consecutive, Selection
+
+_BLOCK_BYTES = 48 << 10  # Two blocks, one in use and one on its way, fit any L2 cache.
+_THREADED_CYCLES = 1.6e6  # Less work than this is done before a second thread has woken.
+_LONGEST_PART_CYCLES = 1e8  # Ctrl-C is noticed between parts.
+
+
+class ColumnStatistics(NamedTuple):
+    mean: Array
+    mean_square: Array
+    first: Array
+    #: The smallest size above zero among a few rows, or infinity if that is not known.
+    least: Array | float
+
+
+class Matrix(ABC):
+    #: As NumPy or SciPy holds it, and as the kernels read it.
+    X: Any
+    layout: Any
+    #: The stored entries in an average row.
+    row_entries: float
+    is_sparse: bool
+    costs: Costs
+
+    def __init__(self, X: Any, n_threads: int, columns: list[str] | None = None) -> None:
+        self.n_threads, self.columns = n_threads, columns
+        self.n_rows, self.n_columns = map(int, X.shape)
+
+    @abstractmethod
+    def take(self, rows: Array) -> Any:
+        """A copy of some rows, row-major or CSR."""
+
+    @abstractmethod
+    def take_columns(self, columns: Array) -> Any:
+        """Some columns, not to be modified."""
+
+    @abstractmethod
+    def column_bytes(self, columns: Array) -> int:
+        """The memory that `take_columns` needs."""
+
+    @abstractmethod
+    def column_statistics(self) -> ColumnStatistics:
+        """Over the rows, without their weights."""
+
+    @abstractmethod
+    def squared_norms(self, center: Array, scale: Array) -> Array:
+        """|(x - center) * scale|² for each row."""
+
+    @abstractmethod
+    def add_moments(self, fused: tuple[Any, ...], moments: Moments) -> None:
+        """Run the curvature pass. `fused` are the arguments that it shares with `fused_pass`."""
+
+    @abstractmethod
+    def check_finite(self) -> None:
+        """Raise a ValueError that names the first NaN or infinity."""
+
+    def full_columns(self, share: float) -> Array:
+        """Among sparse columns, those that at least this share of the rows store."""
+        return np.zeros(0, np.int64)
+
+    def block_length(self, n_outputs: int = 1, in_quarters: bool = False) -> int:
+        """How many rows a pass takes at a time."""
+        length = self._rows_per_block(_BLOCK_BYTES, in_quarters and n_outputs == 1)
+        return padded(min(max(length, 4), 1024, max(4096 // n_outputs, 16), max(self.n_rows, 1)))
+
+    def runs(self, start: int, stop: int) -> list[tuple[Selection, int, int]]:
+        """The fastest way through a run of rows, as selections with their ranges of positions."""
+        return [(Consecutive(self.n_rows), start, stop)]
+
+    def row_cycles(self, n_outputs: int = 1) -> float:
+        return self.costs.row(self.row_entries, n_outputs)
+
+    def n_parts(self, cycles: float, cycles_per_part: float = 0.0) -> int:
+        """How to split work. It depends on the data alone, never on the threads."""
+        if cycles < max(_THREADED_CYCLES, 8 * cycles_per_part):
+            return 1
+        # More parts suit more cores, but each costs a call from Python and sums of its own.
+        count = min(math.sqrt(2 * cycles / _THREADED_CYCLES), cycles / (40 * cycles_per_part + 1))
+        return 2 * max(
+            int(count / 2), math.ceil(cycles / (2 * _LONGEST_PART_CYCLES + 80 * cycles_per_part))
+        )
+
+    def scores(self, theta: Array, dtype: Any = np.float64) -> Array:
+        """x·w + b for each [row, output]. Raises a ValueError if X is not finite."""
+        out = np.empty((self.n_rows, len(theta)), dtype)
+        theta, length = pad_columns(theta), self.block_length(len(theta), in_quarters=True)
+
+        def task(start: int, stop: int) -> bool:
+            scratch = np.zeros(length)
+            finite = [
+                score_pass(self.layout, *run, theta, scratch, out) for run in self.runs(start, stop)
+            ]
+            return all(finite)
+
+        n_parts = self.n_parts(self.n_rows * self.row_cycles(len(theta)))
+        if not fold(task, self.n_rows, n_parts, self.n_threads, operator.and_):
+            self.check_finite()
+        return out
+
+    def _rows_per_block(self, block_bytes: int, in_quarters: bool) -> int:
+        return int(block_bytes // max(self.row_entries * self.X.dtype.itemsize, 1))
+
+
+def pad_columns(array: Array, width: int | None = None) -> Array:
+    """A copy with zeros after the last axis, up to `width` or else to whole vectors."""
+    result = np.zeros((*array.shape[:-1], width or padded(array.shape[-1])))
+    result[..., : array.shape[-1]] = array
+    return result
