@@ -1,19 +1,21 @@
 """What all the estimators share: checks, fitted attributes and predictions."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from gdfast import fitting, loading
 from gdfast.arrays import Array
-from gdfast.estimators import fits, parameters, tables
+from gdfast.estimators import fits, parameters, probabilities, tables
 from gdfast.estimators.fits import Fit
 from gdfast.estimators.tables import Table
 from gdfast.loading import Dataset, inputs, labels
@@ -21,12 +23,27 @@ from gdfast.losses import BaseLoss
 from gdfast.penalty import Penalty
 from gdfast.persistence import Storable
 
+T = TypeVar("T")
+
+
+@dataclass_transform(eq_default=False)
+def estimator(cls: type[T]) -> type[T]:
+    """Give `cls` a constructor that stores its annotated parameters, as a dataclass's does."""
+    dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
+    # It must not remain a dataclass: Dask hashes and copies those by their fields alone, which
+    # would drop the fitted attributes.
+    for name in (
+        *inspect.signature(cls).parameters,
+        "__dataclass_fields__",
+        "__dataclass_params__",
+    ):
+        delattr(cls, name)
+    return cls
+
 
 class LinearModel(Storable, BaseEstimator):
     _checks: ClassVar[dict[str, parameters.Check]] = parameters.CHECKS
 
-    fit_intercept: bool
-    device: str | None
     coef_: Any
     intercept_: Any
 
@@ -64,6 +81,8 @@ class LinearModel(Storable, BaseEstimator):
     def _optimum(
         self, dataset: Dataset, loss: BaseLoss, penalty: Penalty, start: Array | None, limit: int
     ) -> Fit:
+        if not limit:
+            return Fit.at_start(dataset, start)
         method = fitting.Method(tol=fits.tolerance(self.tol), minimum_norm=penalty.absent)
         with fits.watching(limit, getattr(self, "verbose", 0)) as monitor:
             arguments = (dataset, loss, penalty, bool(self.fit_intercept), method, start, monitor)
@@ -82,17 +101,17 @@ class LinearModel(Storable, BaseEstimator):
         theta[:, -1] *= self.fit_intercept
         return theta
 
-    def _adopt(self, table: Table, fit: Fit) -> None:
+    def _set_fitted(self, table: Table, fit: Fit, stacklevel: int = 3) -> None:
         """Become a fitted model. Nothing changes before this, so a failed fit leaves no trace."""
-        fit.warn(stacklevel=3)
+        fit.warn(stacklevel)
         self.n_features_in_ = table.n_columns
-        self._forget("feature_names_in_")
+        self._delete("feature_names_in_")
         if table.names is not None:
             self.feature_names_in_ = np.array(table.names, object)
         self._set_theta(fit.theta, table.dtype)
         self.history_ = fit.history
 
-    def _forget(self, *attributes: str) -> None:
+    def _delete(self, *attributes: str) -> None:
         for name in vars(self).keys() & attributes:
             delattr(self, name)
 
@@ -130,7 +149,7 @@ class LinearModel(Storable, BaseEstimator):
     def _predictions(self, scores: Any) -> Any:
         raise NotImplementedError
 
-    def _judged(
+    def _evaluate(
         self,
         metric: Callable[..., float],
         read: Callable[[str, Any], Array],
@@ -183,7 +202,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """The share of y's variance that the predictions explain."""
         from sklearn.metrics import r2_score
 
-        return self._judged(r2_score, inputs.as_numbers, X, y, sample_weight)
+        return self._evaluate(r2_score, inputs.as_numbers, X, y, sample_weight)
 
 
 class LinearClassifier(ClassifierMixin, Sparsifiable):
@@ -198,6 +217,20 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
         """The class with the highest score."""
         return self._predictions(self._scores(X))
 
+    def _inverse_link(self) -> Callable[[Array], Array]:
+        """From scores to probabilities. Raises AttributeError if the loss models none."""
+        return probabilities.softmax
+
+    @available_if(lambda model: model._inverse_link())
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each of `classes_`."""
+        return loading.map_rows(self._inverse_link(), self._scores(X))
+
+    @available_if(lambda model: model._inverse_link())
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        return loading.map_rows(probabilities.logarithm, self.predict_proba(X))
+
     def _predictions(self, scores: Any) -> Any:
         return loading.map_rows(functools.partial(_best_class, self.classes_), scores)
 
@@ -205,7 +238,7 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
         """The share of rows whose class is predicted."""
         from sklearn.metrics import accuracy_score
 
-        return self._judged(accuracy_score, labels.as_labels, X, y, sample_weight)
+        return self._evaluate(accuracy_score, labels.as_labels, X, y, sample_weight)
 
 
 def _joined(coef: Array, intercept: Any) -> Array:

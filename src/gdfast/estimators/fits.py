@@ -32,7 +32,7 @@ class Fit(NamedTuple):
         return cls(solution.theta, monitor.history, solution.complaint)
 
     @classmethod
-    def unmoved(cls, dataset: Dataset, start: Array | None) -> "Fit":
+    def at_start(cls, dataset: Dataset, start: Array | None) -> "Fit":
         """What no iterations leave."""
         dataset.rows.check_finite()
         zeros = np.zeros((dataset.n_outputs, dataset.rows.n_columns + 1))

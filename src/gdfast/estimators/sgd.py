@@ -1,15 +1,15 @@
 """SGDRegressor and SGDClassifier: their parameters, and their data as tasks to train on."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
 
 from gdfast import loading, losses
 from gdfast.arrays import Array
 from gdfast.estimators import probabilities, tables
-from gdfast.estimators.base import LinearClassifier, LinearRegressor, best_codes
+from gdfast.estimators.base import LinearClassifier, LinearRegressor, best_codes, estimator
 from gdfast.estimators.labels import Labels, sorted_classes
 from gdfast.estimators.steps import names_a_step
 from gdfast.estimators.training import SGDModel, Task
@@ -19,13 +19,14 @@ from gdfast.optimizers import Optimizer
 from gdfast.schedules import Schedule
 
 _ALL = slice(None)
-_CHANCES: dict[type, Callable[[Array], Array]] = {
+_INVERSE_LINKS: dict[type, Callable[[Array], Array]] = {
     LogLoss: probabilities.logistic_against_rest,
     ModifiedHuber: probabilities.clipped_against_rest,
     Multinomial: probabilities.softmax,
 }
 
 
+@estimator
 class SGDRegressor(LinearRegressor, SGDModel):
     """Minimise mean(loss) + alpha * penalty, for one target or several.
 
@@ -37,56 +38,30 @@ class SGDRegressor(LinearRegressor, SGDModel):
 
     _usual_schedule = "invscaling"
 
-    def __init__(
-        self,
-        loss: str | BaseLoss = "squared_error",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str | float | Schedule = "auto",
-        eta0: float | None = None,
-        power_t: float = 0.25,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        optimizer: str | Optimizer = "auto",
-        batch_size: int | None = None,
-        device: str | None = None,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.optimizer = optimizer
-        self.batch_size = batch_size
-        self.device = device
+    loss: str | BaseLoss = "squared_error"
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    alpha: float = 1e-4
+    l1_ratio: float | None = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    shuffle: bool = True
+    verbose: int = 0
+    epsilon: float = 0.1
+    n_jobs: int | None = None
+    random_state: Any = None
+    learning_rate: str | float | Schedule = "auto"
+    eta0: float | None = None
+    power_t: float = 0.25
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    average: bool | int = False
+    optimizer: str | Optimizer = "auto"
+    batch_size: int | None = None
+    device: str | None = None
 
     def fit(
         self,
@@ -100,19 +75,14 @@ class SGDRegressor(LinearRegressor, SGDModel):
         table, y, loss = self._read(X, y, sample_weight), tables.read_targets(y), self._loss()
         tasks, n_outputs = self._tasks(y, sample_weight)
         start = self._start(table, n_outputs, coef_init, intercept_init)
-        split = self._split(table, y, "ShuffleSplit")
-        fit, runs, summary = self._train(table, tasks, loss, start, split)
-        self._adopt(table, fit)
-        self._remember(runs, summary=summary)
+        self._train(table, tasks, loss, start, self._split(table, y, "ShuffleSplit"))
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from each of these rows once. If that fails, the model stays as it was."""
-        self._check_streaming()
-        loading.check_pairing(X, y, sample_weight)
-        table, y = self._read_chunk(X), tables.read_targets(y)
+        table, y = self._read_chunk(X, y, sample_weight), tables.read_targets(y)
         tasks, n_outputs = self._tasks(y, sample_weight)
-        self._continue(table, tasks, self._loss(), n_outputs)
+        self._partial_fit(table, tasks, self._loss(), n_outputs)
         return self
 
     def _predictions(self, scores: Any) -> Any:
@@ -138,13 +108,7 @@ class SGDRegressor(LinearRegressor, SGDModel):
         return r2_score(held_out.y, self._loss().mean(scores[:, 0]), sample_weight=held_out.weights)
 
 
-def _models_chances(model: "SGDClassifier") -> bool:
-    loss = losses.BY_NAME.get(model.loss) if isinstance(model.loss, str) else model.loss
-    if type(loss) not in _CHANCES:
-        raise AttributeError(f"probability estimates are not available for loss={model.loss!r}")
-    return True
-
-
+@estimator
 class SGDClassifier(LinearClassifier, SGDModel):
     """Minimise mean(loss) + alpha * penalty, for each class against the rest.
 
@@ -154,58 +118,31 @@ class SGDClassifier(LinearClassifier, SGDModel):
 
     _usual_schedule = "optimal"
 
-    def __init__(
-        self,
-        loss: str | BaseLoss = "hinge",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str | float | Schedule = "auto",
-        eta0: float | None = None,
-        power_t: float = 0.5,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        average: bool | int = False,
-        optimizer: str | Optimizer = "auto",
-        batch_size: int | None = None,
-        device: str | None = None,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.average = average
-        self.optimizer = optimizer
-        self.batch_size = batch_size
-        self.device = device
+    loss: str | BaseLoss = "hinge"
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    alpha: float = 1e-4
+    l1_ratio: float | None = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    shuffle: bool = True
+    verbose: int = 0
+    epsilon: float = 0.1
+    n_jobs: int | None = None
+    random_state: Any = None
+    learning_rate: str | float | Schedule = "auto"
+    eta0: float | None = None
+    power_t: float = 0.5
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    class_weight: Any = None
+    warm_start: bool = False
+    average: bool | int = False
+    optimizer: str | Optimizer = "auto"
+    batch_size: int | None = None
+    device: str | None = None
 
     def fit(
         self,
@@ -220,10 +157,7 @@ class SGDClassifier(LinearClassifier, SGDModel):
         loss = self._loss_for(labels)
         start = self._start(table, len(_positives(labels)), coef_init, intercept_init)
         split = self._split(table, labels.codes, "StratifiedShuffleSplit")
-        tasks = self._tasks(labels, sample_weight, loss)
-        fit, runs, summary = self._train(table, tasks, loss, start, split)
-        self._adopt(table, fit)
-        self._remember(runs, summary=summary)
+        self._train(table, self._tasks(labels, sample_weight, loss), loss, start, split)
         self.classes_ = labels.classes
         return self
 
@@ -232,29 +166,24 @@ class SGDClassifier(LinearClassifier, SGDModel):
 
         If that fails, the model stays as it was.
         """
-        self._check_streaming()
+        table = self._read_chunk(X, y, sample_weight)
         if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight 'balanced' is not supported for partial_fit, which never sees all of "
                 "y; pass the weights as a dict"
             )
-        loading.check_pairing(X, y, sample_weight)
-        table, labels = self._read_chunk(X), Labels.of(y, self._stream_classes(classes))
+        labels = Labels.of(y, self._stream_classes(classes))
         loss = self._loss_for(labels)
         tasks = self._tasks(labels, sample_weight, loss, together=not names_a_step(self))
-        self._continue(table, tasks, loss, len(_positives(labels)))
+        self._partial_fit(table, tasks, loss, len(_positives(labels)))
         self.classes_ = labels.classes
         return self
 
-    @available_if(_models_chances)
-    def predict_proba(self, X: Any) -> Any:
-        """The chance of each of `classes_`, for log_loss, modified_huber and multinomial."""
-        return loading.map_rows(_CHANCES[type(self._loss())], self._scores(X))
-
-    @available_if(_models_chances)
-    def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of `predict_proba`."""
-        return probabilities.logarithm(self.predict_proba(X))
+    def _inverse_link(self) -> Callable[[Array], Array]:
+        loss = losses.BY_NAME.get(self.loss) if isinstance(self.loss, str) else self.loss
+        if type(loss) not in _INVERSE_LINKS:
+            raise AttributeError(f"probability estimates are not available for loss={self.loss!r}")
+        return _INVERSE_LINKS[type(loss)]
 
     def _stream_classes(self, classes: Any) -> Array:
         known = getattr(self, "classes_", None)
@@ -262,9 +191,8 @@ class SGDClassifier(LinearClassifier, SGDModel):
             raise ValueError("classes must be passed on the first call to partial_fit")
         if known is None:
             return sorted_classes("classes", classes)
-        if not (
-            classes is None or set(as_labels("classes", classes).tolist()) == set(known.tolist())
-        ):
+        given = known if classes is None else as_labels("classes", classes)
+        if given is not known and set(given.tolist()) != set(known.tolist()):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
         return known
 

@@ -57,9 +57,8 @@ class Steps(NamedTuple):
         rule = BY_RATE
         if isinstance(name, str):
             rule = check_choice("learning_rate", name, _LENGTH_RULES)
-        if rule != BY_RATE and type(loss) is not (
-            Hinge if hasattr(model, "class_weight") else EpsilonInsensitive
-        ):
+        passive_aggressive_loss = Hinge if hasattr(model, "class_weight") else EpsilonInsensitive
+        if rule != BY_RATE and type(loss) is not passive_aggressive_loss:
             raise ValueError(
                 f"learning_rate={name!r} only works with a classifier's loss 'hinge' or a "
                 "regressor's loss 'epsilon_insensitive'"
@@ -71,7 +70,7 @@ class Steps(NamedTuple):
         """Run epochs from `start` until the monitor's patience, or `max_iter`, runs out."""
         descent = self._descent(rows, {"theta": start})
         if self.model.learning_rate == "adaptive":
-            monitor.reprieve = lambda: _slow_down(descent)
+            monitor.reprieve = lambda: _reduce_rate(descent)
         elif self.variant and not self.model.average:  # Only theta is needed, and it can go back.
             monitor.overrun = _OVERRUN_ENTRIES // (rows.weights.n_rows * (rows.n_columns + 20))
         with np.errstate(all="ignore"):
@@ -135,7 +134,7 @@ def _schedule(name: str | float | Schedule, model: Any) -> Schedule:
     return InverseScaling(eta0, model.power_t) if name == "invscaling" else Constant(eta0)
 
 
-def _slow_down(descent: Descent) -> bool:
+def _reduce_rate(descent: Descent) -> bool:
     rate = descent.schedule.initial
     descent.schedule = Constant(rate / _ADAPTIVE_DIVISOR)
     return rate > _LEAST_ADAPTIVE_RATE

@@ -108,13 +108,13 @@ class SGDModel(Sparsifiable, ABC):
         loss: BaseLoss,
         start: Array | None,
         split: tuple[Array, Array] | None,
-    ) -> tuple[Fit, list[Progress], online.Summary | None]:
+    ) -> None:
         steps, penalty, runs, summary = self._steps(loss), self._penalty(), [], None
         training = self._placed(table if split is None else table._replace(X=table.X[split[0]]))
         for task in tasks:
             score = None
             if split is not None:
-                score = self._judge(table.X[split[1]], task.take(split[1]))
+                score = self._validator(table.X[split[1]], task.take(split[1]))
                 task = task.take(split[0])
             dataset = self._load(training, task.y, task.weights, loss)
             own_start = None if start is None else start[task.outputs]
@@ -123,9 +123,10 @@ class SGDModel(Sparsifiable, ABC):
             if steps is None and isinstance(dataset.rows, HostRows):  # Elsewhere a sample is dear.
                 with np.errstate(all="ignore"):
                     summary = online.summarize(dataset.rows, fit.theta, loss, penalty, summary)
-        return Fit.joined([fit for fit, _ in runs]), [progress for _, progress in runs], summary
+        self._set_fitted(table, Fit.joined([fit for fit, _ in runs]), stacklevel=4)
+        self._save_state([progress for _, progress in runs], None, tuple(summary or ()))
 
-    def _judge(self, X: Any, held_out: Task) -> Callable[[Array], float]:
+    def _validator(self, X: Any, held_out: Task) -> Callable[[Array], float]:
         if held_out.weights is not None and not held_out.weights.any():
             raise ValueError("sample_weight is zero for every validation row; change random_state")
         return lambda theta: self._validation_score(loading.scores(X, theta), held_out)
@@ -160,37 +161,26 @@ class SGDModel(Sparsifiable, ABC):
             solution = fitting.solve(
                 dataset, loss, self._penalty(), bool(self.fit_intercept), method, start, monitor
             )
-        return Fit.of(solution, monitor), {
-            "theta": solution.theta,
-            "steps_done": rows.weights.n_rows,
-        }
+        progress = {"theta": solution.theta, "steps_done": rows.weights.n_rows}
+        return Fit.of(solution, monitor), progress
 
-    def _remember(
-        self,
-        runs: list[Progress],
-        stream: Progress | None = None,
-        summary: online.Summary | None = None,
-    ) -> None:
+    def _save_state(self, runs: list[Progress], stream: Progress | None, summary: tuple) -> None:
+        """Keep what `partial_fit` goes on from."""
         self.n_iter_ = len(self.history_)
         self.t_ = 1.0 + max(run["steps_done"] for run in ([stream] if stream else runs))
-        self._resumption = {
-            "shown": self._theta(),
-            "runs": runs,
-            "stream": stream,
-            "summary": tuple(summary or ()),
-        }
+        shown = self._theta()  # It reveals a later assignment to coef_.
+        self._resumption = {"shown": shown, "runs": runs, "stream": stream, "summary": summary}
 
     # partial_fit
 
-    def _check_streaming(self) -> None:
+    def _read_chunk(self, X: Any, y: Any, sample_weight: Any) -> Table:
         self._check_parameters()
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit")
-
-    def _read_chunk(self, X: Any) -> Table:
+        loading.check_pairing(X, y, sample_weight)
         return tables.read_like_training(self, X) if hasattr(self, "coef_") else tables.read(X)
 
-    def _continue(
+    def _partial_fit(
         self, table: Table, tasks: Iterable[Task], loss: BaseLoss, n_outputs: int
     ) -> None:
         """Take one step for each row. Without a named step, all outputs come as one task.
@@ -243,8 +233,8 @@ class SGDModel(Sparsifiable, ABC):
             self._set_theta(fit.theta, table.dtype)
             self.history_ = fit.history
         else:
-            self._adopt(table, fit)
-        self._remember(runs and _in_step(runs), stream)
+            self._set_fitted(table, fit)
+        self._save_state(runs and _synchronized(runs), stream, ())
 
     def _learn(
         self, rows: Rows, loss: BaseLoss, saved: Progress, theta: Array, steps_done: int
@@ -265,7 +255,7 @@ def _saved_run(runs: list[Progress], k: int, theta: Array) -> Progress:
     return runs[k] if k < len(runs) and len(runs[k]["theta"]) == len(theta) else {"theta": theta}
 
 
-def _in_step(runs: list[Progress]) -> list[Progress]:
+def _synchronized(runs: list[Progress]) -> list[Progress]:
     """Runs share one count of steps, so one that sat a chunk out must not average over it."""
     latest = max(run["steps_done"] for run in runs)
     return [
