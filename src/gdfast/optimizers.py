@@ -20,27 +20,107 @@ Move = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class Optimizer(ABC):
-    """An update rule. Subclasses are frozen dataclasses whose fields are numbers."""
+    """An update rule. Subclasses are frozen dataclasses of numbers, and give `move`.
+
+    Examples
+    --------
+    >>> from dataclasses import dataclass
+    >>> from gdfast.optimizers import Optimizer
+    >>> @dataclass(frozen=True)
+    ... class Clipped(Optimizer):
+    ...     limit: float = 1.0
+    ...
+    ...     def move(self, gradient, first, second, corrections):
+    ...         return min(max(gradient, -self.limit), self.limit), first, second
+    >>> Clipped().move(5.0, 0.0, 0.0, (1.0, 1.0))
+    (1.0, 0.0, 0.0)
+    """
 
     #: The direction is divided by the gradient's size, so the rate is a distance.
     adaptive: ClassVar[bool] = False
 
     @abstractmethod
     def move(self, gradient: float, first: float, second: float, corrections: Pair) -> Move:
-        """The direction for one parameter, and its new state."""
+        """Compute one parameter's direction and its new state.
+
+        Parameters
+        ----------
+        gradient : float
+            The parameter's gradient, g.
+        first, second : float
+            Its state, which starts at zero: v and s in the built-in rules.
+        corrections : tuple of two floats
+            What `corrections` returned for this update.
+
+        Returns
+        -------
+        direction : float
+            The parameter moves by minus the learning rate times this.
+        first, second : float
+            The state for the next update.
+
+        Examples
+        --------
+        >>> from gdfast.optimizers import Momentum
+        >>> Momentum(0.5).move(1.0, 4.0, 0.0, (1.0, 1.0))
+        (3.0, 3.0, 0.0)
+        """
 
     def corrections(self, step: int) -> Pair:
-        """Numbers that all parameters share at update `step`, counted from 1."""
+        """Compute the numbers that all parameters share at one update.
+
+        Parameters
+        ----------
+        step : int
+            The update, counted from 1.
+
+        Returns
+        -------
+        tuple of two floats
+            For `Adam`, the factors that take the bias out of v and sqrt(s). Otherwise ones.
+
+        Examples
+        --------
+        >>> from gdfast.optimizers import Adam
+        >>> Adam(beta1=0.5, beta2=0.75).corrections(1)
+        (2.0, 2.0)
+        """
         return 1.0, 1.0
 
     def gain(self, second: float, corrections: Pair) -> float:
-        """The direction that a steady gradient of 1 leads to. It scales the L1 threshold."""
+        """Compute the direction that a steady gradient of 1 leads to.
+
+        Parameters
+        ----------
+        second : float
+            The parameter's second number of state, after `move`.
+        corrections : tuple of two floats
+            As for `move`.
+
+        Returns
+        -------
+        float
+            The factor on the parameter's L1 threshold.
+
+        Examples
+        --------
+        >>> from gdfast.optimizers import Momentum
+        >>> Momentum(0.75).gain(0.0, (1.0, 1.0))
+        4.0
+        """
         return 1.0
 
 
 @dataclass(frozen=True)
 class GD(Optimizer):
-    """direction = g"""
+    """Plain gradient descent: direction = g.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import GD
+    >>> GD().move(2.0, 0.0, 0.0, (1.0, 1.0))
+    (2.0, 0.0, 0.0)
+    """
 
     def move(self, gradient: float, first: float, second: float, corrections: Pair) -> Move:
         return gradient, first, second
@@ -48,7 +128,19 @@ class GD(Optimizer):
 
 @dataclass(frozen=True)
 class Momentum(Optimizer):
-    """v = momentum v + g; direction = v"""
+    """The heavy ball: v = momentum v + g; direction = v.
+
+    Parameters
+    ----------
+    momentum : float, default=0.9
+        The share of the velocity v that each update keeps, from 0 to below 1.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import Momentum
+    >>> Momentum(momentum=0.5).move(2.0, 2.0, 0.0, (1.0, 1.0))
+    (3.0, 3.0, 0.0)
+    """
 
     momentum: float = 0.9
 
@@ -65,7 +157,19 @@ class Momentum(Optimizer):
 
 @dataclass(frozen=True)
 class Nesterov(Momentum):
-    """v = momentum v + g; direction = g + momentum v"""
+    """Momentum that looks ahead: v = momentum v + g; direction = g + momentum v.
+
+    Parameters
+    ----------
+    momentum : float, default=0.9
+        As for `Momentum`.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import Nesterov
+    >>> Nesterov(momentum=0.5).move(2.0, 2.0, 0.0, (1.0, 1.0))
+    (3.5, 3.0, 0.0)
+    """
 
     def move(self, gradient: float, first: float, second: float, corrections: Pair) -> Move:
         velocity = self.momentum * first + gradient
@@ -74,7 +178,20 @@ class Nesterov(Momentum):
 
 @dataclass(frozen=True)
 class Adagrad(Optimizer):
-    """s = s + g^2; direction = g / (sqrt(s) + eps)"""
+    """s = s + g^2; direction = g / (sqrt(s) + eps)
+
+    Parameters
+    ----------
+    eps : float, default=1e-10
+        A positive number that keeps the divisor above zero.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import Adagrad
+    >>> direction, _, s = Adagrad().move(3.0, 0.0, 16.0, (1.0, 1.0))
+    >>> round(direction, 6), s
+    (0.6, 25.0)
+    """
 
     eps: float = 1e-10
     adaptive = True
@@ -92,7 +209,22 @@ class Adagrad(Optimizer):
 
 @dataclass(frozen=True)
 class RMSprop(Optimizer):
-    """s = alpha s + (1 - alpha) g^2; direction = g / (sqrt(s) + eps)"""
+    """s = alpha s + (1 - alpha) g^2; direction = g / (sqrt(s) + eps)
+
+    Parameters
+    ----------
+    alpha : float, default=0.99
+        The share of s that each update keeps, from 0 to below 1.
+    eps : float, default=1e-08
+        A positive number that keeps the divisor above zero.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import RMSprop
+    >>> direction, _, s = RMSprop(alpha=0.75).move(4.0, 0.0, 0.0, (1.0, 1.0))
+    >>> round(direction, 6), s
+    (2.0, 4.0)
+    """
 
     alpha: float = 0.99
     eps: float = 1e-8
@@ -112,7 +244,24 @@ class RMSprop(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """v and s average g and g^2; direction = v / (sqrt(s) + eps), both corrected for bias."""
+    """v and s average g and g^2; direction = v / (sqrt(s) + eps), both corrected for bias.
+
+    Parameters
+    ----------
+    beta1 : float, default=0.9
+        The share of v that each update keeps, from 0 to below 1.
+    beta2 : float, default=0.999
+        The same for s.
+    eps : float, default=1e-08
+        A positive number that keeps the divisor above zero.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import Adam
+    >>> rule = Adam()
+    >>> round(rule.move(250.0, 0.0, 0.0, rule.corrections(1))[0], 6)  # Whatever g's size.
+    1.0
+    """
 
     beta1: float = 0.9
     beta2: float = 0.999
@@ -149,7 +298,24 @@ BY_NAME: dict[str, Optimizer] = {
 
 
 def resolve(optimizer: str | Optimizer) -> Optimizer:
-    """The rule that an `optimizer` argument stands for, once there is a step to take."""
+    """Find the rule that an `optimizer` argument stands for, once there is a step to take.
+
+    Parameters
+    ----------
+    optimizer : str or Optimizer
+        A name, which stands for its class with the default constants, or a rule. "auto" is "gd".
+
+    Returns
+    -------
+    Optimizer
+        The argument itself, unless it is a name.
+
+    Examples
+    --------
+    >>> from gdfast.optimizers import resolve
+    >>> resolve("nesterov")
+    Nesterov(momentum=0.9)
+    """
     if isinstance(optimizer, Optimizer):
         return optimizer
     return check_choice("optimizer", optimizer, BY_NAME)

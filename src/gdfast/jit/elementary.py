@@ -26,14 +26,68 @@ _ATANH_SERIES = tuple(2.0 / (2 * power + 1) for power in range(10))
 
 
 def exp(x: float) -> float:
+    """Compute e^x, in a form that vectorises in a compiled loss.
+
+    Parameters
+    ----------
+    x : float
+        Any number.
+
+    Returns
+    -------
+    float
+        `math.exp(x)`. Compiled, it is zero below -707 and infinite above 709.78.
+
+    Examples
+    --------
+    >>> from gdfast.losses import exp
+    >>> exp(0.0)
+    1.0
+    """
     return math.exp(x)
 
 
 def log(x: float) -> float:
+    """Compute the natural logarithm, in a form that vectorises in a compiled loss.
+
+    Parameters
+    ----------
+    x : float
+        A positive number.
+
+    Returns
+    -------
+    float
+        `math.log(x)`. Compiled, it is -inf at zero and NaN below.
+
+    Examples
+    --------
+    >>> from gdfast.losses import log
+    >>> log(1.0)
+    0.0
+    """
     return math.log(x)
 
 
 def log1p(x: float) -> float:
+    """Compute log(1 + x), in a form that vectorises in a compiled loss.
+
+    Parameters
+    ----------
+    x : float
+        A number above -1.
+
+    Returns
+    -------
+    float
+        `math.log1p(x)`, which stays accurate for tiny x.
+
+    Examples
+    --------
+    >>> from gdfast.losses import log1p
+    >>> log1p(1e-20)
+    1e-20
+    """
     return math.log1p(x)
 
 
