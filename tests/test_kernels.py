@@ -11,7 +11,7 @@ from scipy import sparse, stats
 import gdfast
 from gdfast import loading, losses
 from gdfast.backends import MomentsRequest
-from gdfast.kernels.shuffle import draw_slides, fill_order
+from gdfast.kernels.shuffle import draw_round_keys, fill_order
 from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, SOUND, Csr, inspect_rows
 from tests import reference
 
@@ -97,7 +97,7 @@ def numpy_epoch(X, y, weights, theta, order, batch_size, rate, alpha):
 
 def orders(n_rows, n_epochs, seed):
     order = np.empty((n_epochs, n_rows), np.int64)
-    fill_order(draw_slides(np.random.default_rng(seed), n_rows, n_epochs), n_rows, 0, order)
+    fill_order(draw_round_keys(np.random.default_rng(seed), n_rows, n_epochs), n_rows, 0, order)
     return order
 
 

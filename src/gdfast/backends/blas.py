@@ -2,7 +2,7 @@
 
 Some libraries have a limit for each thread, and others one for the whole process. threadpoolctl
 lets only the thread that set the process's limit lift it, and meanwhile ignores all others. Fits
-on a pool of threads end in any order, so a keeper thread holds that limit for them all.
+on a pool of threads end in any order, so one more thread holds that limit for them all.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 _THREADED_SIDE = 2000
 
 
-class _Keeper:
+class _SharedLimit:
     """The first fit in has it set the limit, and the last one out has it lift it."""
 
     def __init__(self) -> None:
@@ -55,11 +55,11 @@ def _set_limit(stack: contextlib.ExitStack) -> None:
 
 
 def _reset() -> None:
-    global _lock, _keeper
-    _lock, _keeper = threading.Lock(), _Keeper()
+    global _lock, _shared_limit
+    _lock, _shared_limit = threading.Lock(), _SharedLimit()
 
 
-_lock, _keeper = threading.Lock(), _Keeper()
+_lock, _shared_limit = threading.Lock(), _SharedLimit()
 if hasattr(os, "register_at_fork"):  # A child inherits none of the threads.
     os.register_at_fork(after_in_child=_reset)
 
@@ -69,9 +69,9 @@ def one_thread() -> Iterator[None]:
     stack = contextlib.ExitStack()
     try:
         with _lock:
-            # Waking the keeper takes 0.1 ms, which a plain loop of small fits would notice.
+            # Waking that thread takes 0.1 ms, which a plain loop of small fits would notice.
             if threading.current_thread() is not threading.main_thread():
-                stack.enter_context(_keeper)
+                stack.enter_context(_shared_limit)
             _set_limit(stack)
         yield
     finally:

@@ -9,9 +9,8 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.chunks import WIDEST_MERGE, Chunks
 from gdfast.backends.costs import DENSE, SPARSE
-from gdfast.backends.descent import Descent, Epochs
 from gdfast.backends.responses import Weights
-from gdfast.backends.rows import HostRows, RowArrays, Rows, spread
+from gdfast.backends.rows import HostRows, RowArrays, Rows, stratified
 from gdfast.backends.sums import MomentsRequest, Sums
 from gdfast.losses import BaseLoss
 
@@ -20,6 +19,7 @@ T = TypeVar("T")
 _MERGE_BYTES = 16 << 20  # What one task, or the client, adds up.
 # The sample is a small share of X, yet enough to pin down the curvature.
 _SAMPLE_SHARE, _LEAST_SAMPLE_BYTES, _SAMPLE_ROWS_PER_COLUMN = 1 / 128, 2 << 20, 30
+_LEAST_SAMPLE_ROWS = 4096
 # In CPU cycles: a round trip to the scheduler, a task, and reading or making a byte of a chunk.
 _ROUND_CYCLES, _TASK_CYCLES, _LAZY_BYTE_CYCLES = 3e7, 5e6, 3.0
 
@@ -67,12 +67,8 @@ class DaskRows(Rows):
         return self._held_sample.sample(count)
 
     def largest_sample(self) -> int:
-        wanted = max(
-            _SAMPLE_SHARE * self.weights.n_rows,
-            _LEAST_SAMPLE_BYTES / self._row_bytes,
-            _SAMPLE_ROWS_PER_COLUMN * self.n_columns,
-            4096,
-        )
+        by_size = max(_SAMPLE_SHARE * self.weights.n_rows, _LEAST_SAMPLE_BYTES / self._row_bytes)
+        wanted = max(by_size, _SAMPLE_ROWS_PER_COLUMN * self.n_columns, _LEAST_SAMPLE_ROWS)
         return min(int(wanted), super().largest_sample())
 
     def map(self, task: Callable[[HostRows], T]) -> list[T]:
@@ -89,18 +85,13 @@ class DaskRows(Rows):
             "chunks. Use the automatic solver or batch descent, or a memory-mapped file"
         )
 
-    def epochs(self, descent: Descent, limit: int) -> Epochs:
-        if not descent.is_batch_descent(self.weights):
-            self.check_small_batches()
-        return super().epochs(descent, limit)
-
     @functools.cached_property
     def _held_sample(self) -> HostRows:
         return self._fetch(self.largest_sample())
 
     def _fetch(self, count: int) -> HostRows:
         self.count_passes()
-        positions = spread(self.weights.n_rows, count)
+        positions = stratified(self.weights.n_rows, count)
         ends = np.cumsum(self._counts)
         shares = np.split(positions, np.searchsorted(positions, ends[:-1]))
         starts = ends - self._counts

@@ -9,6 +9,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.matrices import pad_columns
 from gdfast.backends.responses import Responses, Weights
+from gdfast.backends.row_order import RowOrder
 from gdfast.backends.sums import Sums
 from gdfast.kernels.per_sample import BY_RATE, PlainStep
 from gdfast.kernels.update import RULES, Update, learning_rates, update_once
@@ -81,9 +82,9 @@ class Descent:
         unscaled = Standardization(np.empty(0), np.ones(self.theta.shape[1] - 1))
         return Update(
             RULES.bind(self.optimizer),
-            self.penalty.l1,
-            self.penalty.l2,
-            self.fit_intercept,
+            float(self.penalty.l1),
+            float(self.penalty.l2),
+            bool(self.fit_intercept),
             *(self.standardization or unscaled),
         )
 
@@ -105,9 +106,13 @@ class Descent:
     def is_batch_descent(self, weights: Weights) -> bool:
         return not self.variant and (self.batch_size or weights.n_rows) >= weights.n_rows
 
-    def visited(self, responses: Responses) -> Array | None:
-        """The rows that take part in an epoch, unless that is all of them."""
-        return None if self.variant else responses.weighted_rows
+    def row_order(self, responses: Responses) -> RowOrder:
+        """The rows that take part in an epoch, before they are shuffled."""
+        return RowOrder(len(responses.y)) if self.variant else responses.row_order
+
+    def end_epoch(self, objective: float) -> Epochs:
+        self.epochs_done += 1
+        return Epochs(np.array([objective]), self.theta[None].copy())
 
     def mean_weight(self, weights: Weights) -> float:
         """The weight at which a row takes a step of the full rate."""

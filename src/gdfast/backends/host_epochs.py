@@ -16,12 +16,11 @@ from gdfast.backends.responses import Responses, Weights
 from gdfast.backends.threads import fold
 from gdfast.kernels.block import compile_single_slope, compile_slopes, new_block
 from gdfast.kernels.dense import ColumnMajor, RowMajor
-from gdfast.kernels.fused import Data
+from gdfast.kernels.fused import Data, Evaluation
 from gdfast.kernels.gather import gather_rows
 from gdfast.kernels.mini_batch import Stretch, Team, mini_batch_epochs
 from gdfast.kernels.per_sample import ManyScores, OneScore, plain_epochs
 from gdfast.kernels.selection import Listed
-from gdfast.kernels.shuffle import draw_slides, fill_order
 from gdfast.optimizers import GD
 
 _STRETCH_CYCLES = 3e7  # Ctrl-C is noticed between stretches.
@@ -31,6 +30,8 @@ _WAKING_CYCLES = 5e5
 _PART_CYCLES = 3000  # Threads that meet more often than this mostly wait for each other.
 _MISS_CYCLES, _ORDER_CYCLES = 80, 15
 _GATHER_PARTS = 5
+_MOST_BATCH_PARTS = 16
+_MOST_RECORDED = 1 << 20  # Parameters, over all the epochs of one call.
 _SHORT_ROW_BYTES = 160
 
 
@@ -42,51 +43,49 @@ class EpochRunner:
     ) -> None:
         self.matrix, self.responses, self.descent = matrix, responses, descent
         self.data = responses.beside(matrix.layout)
-        self.visited = descent.visited(responses)
-        self.n_rows = self.matrix.n_rows if self.visited is None else len(self.visited)
+        self.order = descent.row_order(responses)
+        self.n_rows = self.order.n_rows
         self.batch_size = min(descent.batch_size or self.n_rows, self.n_rows)
         self.mean_weight = descent.mean_weight(weights)
         self.row_cycles = self.matrix.row_cycles(len(descent.theta))
         self.plain = self._is_plain()
         least = 2 * _WAKING_CYCLES if self.batch_size == self.n_rows else _THREADED_BATCH_CYCLES
         self.threaded = not self.plain and self.batch_size * self.row_cycles > least
-        self.slides: Array | None = None
         self.by_column = isinstance(self.matrix.layout, ColumnMajor)
         self.row_bytes = self.matrix.row_entries * self.matrix.X.dtype.itemsize
         # Short rows wait on memory's latency, of which each thread can hide only so much.
         scattered = descent.rng is not None and not self.matrix.is_sparse
         cycles = self.batch_size * (self.row_cycles + _MISS_CYCLES * scattered)
         shares = cycles / (_PART_CYCLES + 3 * descent.theta.size)
-        self.batch_parts = (
-            1 if self.plain or shares < 2 else min(2 ** (1 + int(math.log(shares / 2, 8))), 16)
-        )
+        n_parts = 1 if self.plain or shares < 2 else 2 ** (1 + int(math.log(shares / 2, 8)))
+        self.batch_parts = min(n_parts, _MOST_BATCH_PARTS)
         short = self.row_bytes <= _SHORT_ROW_BYTES and self.batch_parts == 1
         self.gathers = self.by_column or (scattered and short)
 
     def run(self, limit: int) -> Epochs:
         """Run one long epoch in stretches, or up to `limit` short ones at once."""
         descent, length = self.descent, self._stretch_length()
-        n_epochs = max(min(length // self.n_rows, limit, (1 << 20) // descent.theta.size), 1)
+        n_epochs = max(min(length // self.n_rows, limit, _MOST_RECORDED // descent.theta.size), 1)
         n_epochs = 1 if self.threaded else n_epochs
-        if descent.rng is not None and self.batch_size < self.n_rows:
-            self.slides = draw_slides(descent.rng, self.n_rows, n_epochs)
+        if self.batch_size < self.n_rows:
+            self.order = self.order.shuffled(descent.rng, n_epochs)
 
-        if self.threaded:
-            objectives, thetas = self._threaded_batches()
-        elif length >= self.n_rows:
-            matrix = self._copied(np.arange(self.matrix.n_rows)) if self.by_column else self.matrix
-            data = self.responses.beside(matrix.layout)
-            objectives, thetas = self._step_through(data, self._order(0, self.n_rows, n_epochs))
-        elif self.gathers:
-            objectives, thetas = self._gathered_stretches(length)
-        else:
-            objectives = np.zeros(1)
-            for start in range(0, self.n_rows, length):
-                order = self._order(start, min(start + length, self.n_rows))
-                objective, thetas = self._step_through(self.data, order)
-                objectives += objective
+        if self.threaded or length < self.n_rows:
+            return descent.end_epoch(self._long_epoch(length) / self.n_rows)
+        matrix = self._copied(np.arange(self.matrix.n_rows)) if self.by_column else self.matrix
+        data = self.responses.beside(matrix.layout)
+        objectives, thetas = self._step_through(data, self._order(0, self.n_rows, n_epochs))
         descent.epochs_done += n_epochs
         return Epochs(objectives / self.n_rows, thetas)
+
+    def _long_epoch(self, length: int) -> float:
+        """The sum over the rows of the objective as they met it."""
+        if self.threaded:
+            return sum(map(self._threaded_batch, range(0, self.n_rows, self.batch_size)))
+        if self.gathers:
+            return self._gathered_stretches(length)
+        orders = (self._order(start, start + length) for start in range(0, self.n_rows, length))
+        return sum(self._step_through(self.data, order).objectives[0] for order in orders)
 
     def _is_plain(self) -> bool:
         """Whether to add rows straight to the parameters, without a pass over all of those."""
@@ -108,49 +107,27 @@ class EpochRunner:
 
     def _order(self, start: int, stop: int, n_epochs: int = 1) -> Array:
         """order[epoch, i], the rows at positions `start` to `stop`."""
-        order = np.empty((n_epochs, stop - start), np.int64)
-        if self.slides is None:
-            order[:] = np.arange(start, stop)
-        elif n_epochs > 1 or self.gathers:  # Gathering is already spread over the threads.
-            fill_order(self.slides, self.n_rows, start, order)
-        else:
-            slides = self.slides
+        alone = n_epochs > 1 or self.gathers  # Gathering is already spread over the threads.
+        n_parts = 1 if alone else self.matrix.n_parts(_ORDER_CYCLES * (stop - start))
+        return self.order.rows(start, stop, n_epochs, (n_parts, self.matrix.n_threads))
 
-            def task(first: int, end: int) -> None:
-                fill_order(slides, self.n_rows, start + first, order[:, first:end])
-
-            fold(
-                task,
-                order.size,
-                self.matrix.n_parts(_ORDER_CYCLES * order.size),
-                self.matrix.n_threads,
-            )
-        return order if self.visited is None else self.visited[order]
-
-    def _threaded_batches(self) -> Epochs:
-        descent, objective = self.descent, 0.0
-        for start in range(0, self.n_rows, self.batch_size):
-            count = min(self.batch_size, self.n_rows - start)
-            matrix, responses = self.matrix, self.responses
-            batch = None if count == self.n_rows else self._order(start, start + count)[0]
-            if self.by_column and batch is not None:
-                batch.sort()
-                matrix, responses, batch = self._copied(batch), responses.take(batch), None
-            sums = fused_sums(matrix, responses, descent.loss, descent.theta, batch)
-            objective += count * descent.step(sums, count * self.mean_weight)
-        return Epochs(np.array([objective]), descent.theta[None].copy())
+    def _threaded_batch(self, start: int) -> float:
+        descent, matrix, responses = self.descent, self.matrix, self.responses
+        count = min(self.batch_size, self.n_rows - start)
+        batch = None if count == self.n_rows else self._order(start, start + count)[0]
+        if self.by_column and batch is not None:
+            batch.sort()
+            matrix, responses, batch = self._copied(batch), responses.take(batch), None
+        sums = fused_sums(matrix, responses, descent.loss, descent.theta, batch)
+        return count * descent.step(sums, count * self.mean_weight)
 
     def _copied(self, rows: Array) -> Matrix:
         return host_matrix(self.matrix.take(rows), self.matrix.n_threads)
 
-    def _gathered_stretches(self, length: int) -> Epochs:
-        source, n = self.data, self.matrix.n_columns
+    def _gathered_stretches(self, length: int) -> float:
+        n, dtype = self.matrix.n_columns, self.matrix.dtype
         current, upcoming = (
-            Data(
-                RowMajor(np.empty(length * n, self.matrix.X.dtype), n, n),
-                np.empty((length, source.y.shape[1]), source.y.dtype),
-                np.empty(length if source.weights.size else 0),
-            )
+            self.responses.empty(length).beside(RowMajor(np.empty(length * n, dtype), n, n))
             for _ in range(2)
         )
         in_turn, objectives = np.arange(length)[None], np.zeros(1)
@@ -169,15 +146,16 @@ class EpochRunner:
         for start in range(0, self.n_rows + length, length):  # noqa: B007
             fold(task, _GATHER_PARTS + 1, _GATHER_PARTS + 1, self.matrix.n_threads)
             current, upcoming = upcoming, current
-        return Epochs(objectives, self.descent.theta[None].copy())
+        return float(objectives[0])
 
     def _gather(self, order: Array, into: Data, first: int) -> None:
-        source, place = self.data, slice(first, first + len(order))
+        place = slice(first, first + len(order))
         assert isinstance(self.matrix, DenseMatrix)
         self.matrix.gather(order, into.X.values.reshape(len(into.y), -1)[place])
-        gather_rows(source.y.ravel(), source.y.shape[1], 1, order, into.y[place])
-        if source.weights.size:
-            gather_rows(source.weights, 1, 1, order, into.weights[place, None])
+        for source, copy in zip(self.data[1:], into[1:], strict=True):
+            if source.size:
+                table = copy.reshape(len(copy), -1)
+                gather_rows(source.ravel(), table.shape[1], 1, order, table[place])
 
     def _step_through(self, data: Data, order: Array) -> Epochs:
         descent, batch_size = self.descent, self.batch_size
@@ -211,10 +189,11 @@ class EpochRunner:
         n_threads = min(self.matrix.n_threads, n_parts) if worth_waking else 1
         team, slopes = Team.of(n_threads, n_parts, theta), compile_slopes(descent.loss)
         length = min(-(-self.batch_size // n_parts), self.matrix.block_length(len(theta)))
-        common = (data, stretch, slopes, descent.update, theta, descent.state)
 
         def task(thread: int, _: int) -> None:
-            mini_batch_epochs(*common, new_block(len(theta), length), team, thread)
+            sums = team.gradients[0], team.totals[0]
+            evaluation = Evaluation(data, slopes, theta, new_block(len(theta), length), *sums)
+            mini_batch_epochs(evaluation, stretch, descent.update, descent.state, team, thread)
 
         fold(task, n_threads, n_threads, n_threads)
 

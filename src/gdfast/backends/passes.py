@@ -15,8 +15,8 @@ from gdfast.backends.threads import fold
 from gdfast.jit.simd import padded
 from gdfast.kernels import curvature
 from gdfast.kernels.block import compile_curvatures, compile_slopes, new_block
-from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, fused_pass
-from gdfast.kernels.selection import Consecutive, Listed
+from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Evaluation, fused_pass
+from gdfast.kernels.selection import Listed
 from gdfast.losses import BaseLoss
 
 GRAM_BLOCK = 128  # Rows that each visit to a tile of the Gram matrix must serve.
@@ -32,9 +32,9 @@ def fused_sums(
     length = matrix.block_length(len(theta), in_quarters=rows is None)
 
     def task(start: int, stop: int, totals: Array, gradient: Array) -> None:
-        block = new_block(len(theta), length)
+        evaluation = Evaluation(data, slopes, wide, new_block(len(theta), length), gradient, totals)
         for run in matrix.runs(start, stop) if rows is None else [(Listed(rows), start, stop)]:
-            fused_pass(data, *run, slopes, wide, block, gradient, totals)
+            fused_pass(evaluation, *run)
 
     n_rows = matrix.n_rows if rows is None else len(rows)
     return _add_up(matrix, task, n_rows, matrix.row_cycles(len(theta)), [wide.shape])[0]
@@ -44,18 +44,16 @@ def sums_with_moments(
     matrix: Matrix, responses: Responses, loss: BaseLoss, theta: Array, request: MomentsRequest
 ) -> Sums:
     data, slopes, wide = responses.beside(matrix.layout), compile_slopes(loss), pad_columns(theta)
-    n, n_pairs, rows = matrix.n_columns, len(request.pairs), Consecutive(matrix.n_rows)
+    n, n_pairs = matrix.n_columns, len(request.pairs)
     center = pad_columns(request.center, wide.shape[1])
     asked = compile_curvatures(loss), float(request.damping), float(request.budget), request.pairs
     length = matrix.block_length(len(theta))
     length = padded(min(GRAM_BLOCK, matrix.n_rows)) if request.full else length
 
     def task(start: int, stop: int, totals: Array, gradient: Array, *sums: Array) -> None:
-        block = new_block(len(theta), length)
+        evaluation = Evaluation(data, slopes, wide, new_block(len(theta), length), gradient, totals)
         moments = curvature.Moments(*asked, center, sums[0], sums[1], np.zeros(length))
-        matrix.add_moments(
-            (data, rows, start, stop, slopes, wide, block, gradient, totals), moments
-        )
+        matrix.add_moments(evaluation, start, stop, moments)
 
     cycles = matrix.row_cycles(len(theta))
     cycles += n_pairs * matrix.costs.moments(matrix.row_entries, n, request.full)

@@ -1,6 +1,6 @@
 """What each row holds besides its x."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
+from gdfast.backends.row_order import RowOrder
 from gdfast.kernels.fused import Data
 
 _NONE = np.empty(0)
@@ -48,20 +49,27 @@ class Responses:
         return Weights.of(self.weights, len(self.y))
 
     @cached_property
-    def weighted_rows(self) -> Array | None:
-        """The rows of positive weight, unless that is all of them."""
-        everyone = self.weights is None or self.summary.n_rows == len(self.y)
-        return None if everyone else np.flatnonzero(self.weights)  # type: ignore[arg-type]
+    def row_order(self) -> RowOrder:
+        """The rows of positive weight, as they lie."""
+        every_row = self.weights is None or self.summary.n_rows == len(self.y)
+        return RowOrder(self.summary.n_rows, None if every_row else np.flatnonzero(self.weights))  # type: ignore[arg-type]
 
     def among_weighted(self, positions: Array) -> Array:
         """The rows at these positions among those of positive weight."""
-        return positions if self.weighted_rows is None else self.weighted_rows[positions]
+        visited = self.row_order.visited
+        return positions if visited is None else visited[positions]
 
     def take(self, rows: Array | slice) -> "Responses":
-        def taken(array: Any) -> Any:
-            return array[rows].copy() if isinstance(rows, slice) else array.take(rows, axis=0)
+        if isinstance(rows, slice):
+            return self._map(lambda array: array[rows].copy())
+        return self._map(lambda array: array.take(rows, axis=0))
 
-        return Responses(*(array if array is None else taken(array) for array in self._arrays))  # type: ignore[arg-type]
+    def empty(self, n_rows: int) -> "Responses":
+        """Room for so many rows like these."""
+        return self._map(lambda array: np.empty((n_rows, *array.shape[1:]), array.dtype))
+
+    def _map(self, function: Callable[[Array], Array]) -> "Responses":
+        return Responses(*(each if each is None else function(each) for each in self._arrays))  # type: ignore[arg-type]
 
     def select_target(self, target: int) -> "Responses":
         return Responses(self.y[:, target, None].copy(), self.weights)

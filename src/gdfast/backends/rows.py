@@ -19,6 +19,7 @@ from gdfast.backends.host_newton import NewtonSteps, newton_steps
 from gdfast.backends.matrices import Matrix, host_matrix, stack_rows
 from gdfast.backends.matrices.base import ColumnStatistics
 from gdfast.backends.responses import Responses, Weights
+from gdfast.backends.row_order import RowOrder
 from gdfast.backends.sums import Moments, MomentsRequest, Pointwise, Sums
 from gdfast.errors import check_finite
 from gdfast.kernels import block as blocks
@@ -115,10 +116,30 @@ class Rows(ABC):
 
         This one is batch descent. Back ends that take smaller batches extend it.
         """
+        if not descent.is_batch_descent(self.weights):
+            self.check_small_batches()
         sums = self.sums(descent.loss, descent.theta)
-        objective = descent.step(sums, self.weights.total)
-        descent.epochs_done += 1
-        return Epochs(np.array([objective]), descent.theta[None].copy())
+        return descent.end_epoch(descent.step(sums, self.weights.total))
+
+
+class IndexedRows(Rows):
+    """Rows that this process can fetch by their numbers."""
+
+    def __init__(self, matrix: Any, responses: Responses) -> None:
+        self.matrix, self.responses, self.weights = matrix, responses, responses.summary
+        self.n_columns, self.n_targets = matrix.n_columns, responses.y.shape[1]
+        self.dtype = matrix.dtype
+
+    @abstractmethod
+    def take(self, rows: Array) -> "HostRows":
+        """A copy of some rows."""
+
+    def sample(self, count: int) -> "HostRows":
+        return self.take(self.responses.among_weighted(stratified(self.weights.n_rows, count)))
+
+    def check_finite(self) -> None:
+        self.matrix.check_finite()
+        check_finite("y", self.responses.y)
 
 
 class RowArrays(NamedTuple):
@@ -128,16 +149,17 @@ class RowArrays(NamedTuple):
     responses: Responses
 
 
-class HostRows(Rows):
+class HostRows(IndexedRows):
     """Rows in this process's memory, passed over by CPU threads.
 
     Beyond `Rows`, it answers for each row. Such arrays are [output, row].
     """
 
+    matrix: Matrix
+
     def __init__(self, matrix: Matrix, responses: Responses) -> None:
-        self.matrix, self.responses, self.y = matrix, responses, responses.y
-        self.n_columns, self.n_targets = matrix.n_columns, self.y.shape[1]
-        self.dtype, self.costs, self.weights = matrix.X.dtype, matrix.costs, responses.summary
+        super().__init__(matrix, responses)
+        self.y, self.costs = responses.y, matrix.costs
         self.sparse_entries = matrix.row_entries if matrix.is_sparse else None
 
     @classmethod
@@ -159,10 +181,6 @@ class HostRows(Rows):
         self.count_passes()
         return [task(self)]
 
-    def check_finite(self) -> None:
-        self.matrix.check_finite()
-        check_finite("y", self.y)
-
     def epochs(self, descent: Descent, limit: int) -> Epochs:
         epochs = EpochRunner(self.matrix, self.responses, descent, self.weights).run(limit)
         self.count_passes(len(epochs.objectives))
@@ -181,9 +199,7 @@ class HostRows(Rows):
     # Other rows made from these
 
     def sample(self, count: int) -> "HostRows":
-        if count >= len(self.y) == self.weights.n_rows:
-            return self
-        return self.take(self.responses.among_weighted(spread(self.weights.n_rows, count)))
+        return self if count >= len(self.y) == self.weights.n_rows else super().sample(count)
 
     def thinned(self, count: int) -> "HostRows":
         stride, by_rows = len(self.y) // count, isinstance(self.matrix.layout, RowMajor)
@@ -201,8 +217,7 @@ class HostRows(Rows):
 
     def pieces(self) -> Iterator["HostRows"]:
         length = max(self.largest_sample() // _PIECES_PER_COPY, 1)
-        for start in range(0, len(self.y), length):
-            yield self.take(np.arange(start, min(start + length, len(self.y))))
+        return map(self.take, RowOrder(len(self.y)).pieces(length))
 
     def select_columns(self, columns: Array) -> "HostRows | None":
         fits = self.matrix.column_bytes(columns) <= COPY_BYTES
@@ -260,7 +275,7 @@ class HostRows(Rows):
         return Pointwise(*(block[plane, :, :count] for plane in planes))
 
 
-def spread(n_rows: int, count: int) -> Array:
+def stratified(n_rows: int, count: int) -> Array:
     """One position from each of `count` equal runs of rows, which suits sorted data too."""
     if count >= n_rows:
         return np.arange(n_rows)

@@ -1,5 +1,6 @@
 """What a pass over the rows is asked for, and what it returns."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +44,7 @@ class Sums(NamedTuple):
             moments = None
             if self.moments and other.moments:
                 moments = Moments(*map(np.add, self.moments, other.moments))
-            return Sums(
-                self.loss + other.loss,
-                self.squared_slope + other.squared_slope,
-                self.gradient + other.gradient,
-                moments,
-            )
+            return Sums._make([*map(operator.add, self[:3], other[:3]), moments])
 
 
 class Pointwise(NamedTuple):

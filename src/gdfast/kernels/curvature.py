@@ -28,7 +28,7 @@ from gdfast.jit.simd import (
 )
 from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT, apply_curvatures
 from gdfast.kernels.dense import add_to
-from gdfast.kernels.fused import Data, add_block
+from gdfast.kernels.fused import Data, Evaluation, add_block
 from gdfast.kernels.selection import Consecutive
 
 
@@ -92,22 +92,13 @@ def _add_panels(panels: Array, h: Array, count: int, first: Array, second: Array
 
 @inline
 def add_dense_rows(
-    data: Data,
-    rows: Consecutive,
-    start: int,
-    stop: int,
-    loss: Compiled,
-    theta: Array,
-    block: Array,
-    gradient: Array,
-    totals: Array,
-    moments: Moments,
-    panels: Array,
+    evaluation: Evaluation, start: int, stop: int, moments: Moments, panels: Array
 ) -> None:
     """`panels` is from `new_panels`."""
+    data, block = evaluation.data, evaluation.block
     for first in range(start, stop, block.shape[2]):
         count = min(block.shape[2], stop - first)
-        add_block(data, rows, first, count, loss, theta, block, gradient, totals)
+        add_block(evaluation, Consecutive(len(data.y)), first, count)
         apply_curvatures(moments.curvatures, block, count, moments.budget)
         data.X.pack(first, count, moments.center, panels)
         for pair in range(moments.pairs.shape[0]):
@@ -163,21 +154,12 @@ def _add_row(row: SparseRow, length: int, h: float, first: Array, second: Array)
 
 @kernel
 def sparse_curvature_pass(
-    data: Data,
-    rows: Consecutive,
-    start: int,
-    stop: int,
-    loss: Compiled,
-    theta: Array,
-    block: Array,
-    gradient: Array,
-    totals: Array,
-    moments: Moments,
-    scratch: SparseRow,
+    evaluation: Evaluation, start: int, stop: int, moments: Moments, scratch: SparseRow
 ) -> None:
+    data, block = evaluation.data, evaluation.block
     for first in range(start, stop, block.shape[2]):
         count = min(block.shape[2], stop - first)
-        add_block(data, rows, first, count, loss, theta, block, gradient, totals)
+        add_block(evaluation, Consecutive(len(data.y)), first, count)
         apply_curvatures(moments.curvatures, block, count, moments.budget)
         for pair in range(moments.pairs.shape[0]):
             _weigh_rows(moments, pair, block, count, data.X.n_columns)

@@ -28,6 +28,17 @@ class Data(NamedTuple):
     weights: Array  # Empty when every row weighs 1.
 
 
+class Evaluation(NamedTuple):
+    """The loss of some data at `theta`: a scratch block, and the two sums that a pass adds to."""
+
+    data: Data
+    loss: Compiled
+    theta: Array
+    block: Array
+    gradient: Array
+    totals: Array
+
+
 @inline
 def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
     n_targets = data.y.shape[1]
@@ -48,18 +59,9 @@ def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: A
 
 
 @inline
-def add_block(
-    data: Data,
-    rows: Selection,
-    first: int,
-    count: int,
-    loss: Compiled,
-    theta: Array,
-    block: Array,
-    gradient: Array,
-    totals: Array,
-) -> None:
-    """Add one block of rows to `gradient` and `totals`."""
+def add_block(evaluation: Evaluation, rows: Selection, first: int, count: int) -> None:
+    """Add one block of rows to the sums."""
+    data, loss, theta, block, gradient, totals = evaluation
     _fetch_targets(data, rows, first, count, block)
     for c in range(theta.shape[0]):
         data.X.score(rows, first, count, theta[c], block[SCORE, c])
@@ -83,22 +85,11 @@ def add_block(
 
 
 @kernel
-def fused_pass(
-    data: Data,
-    rows: Selection,
-    start: int,
-    stop: int,
-    loss: Compiled,
-    theta: Array,
-    block: Array,
-    gradient: Array,
-    totals: Array,
-) -> None:
-    """Add the selection's positions from `start` to `stop` to `gradient` and `totals`."""
-    length = block.shape[2]
+def fused_pass(evaluation: Evaluation, rows: Selection, start: int, stop: int) -> None:
+    """Add the selection's positions from `start` to `stop` to the sums."""
+    length = evaluation.block.shape[2]
     for first in range(start, stop, length):
-        count = min(length, stop - first)
-        add_block(data, rows, first, count, loss, theta, block, gradient, totals)
+        add_block(evaluation, rows, first, min(length, stop - first))
 
 
 @kernel

@@ -6,16 +6,15 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.jit.atomics import acquire, advance, release
-from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, inline_reduction, kernel
 from gdfast.jit.simd import get, put
-from gdfast.kernels.fused import LOSS, Data, add_block
+from gdfast.kernels.fused import LOSS, Evaluation, add_block
 from gdfast.kernels.selection import Listed
 from gdfast.kernels.update import Update, apply_update
 
 _LINE = 16  # Entries that keep two threads' counters off one pair of cache lines.
 _TAKEN, _DONE = range(2)
-_PATIENCE = 2_000_000  # About a millisecond of spinning.
+_MOST_SPINS = 2_000_000  # About a millisecond of spinning.
 
 
 class Stretch(NamedTuple):
@@ -64,12 +63,12 @@ class Team(NamedTuple):
     gradients: Array  # [part, output, column]
     totals: Array  # [part, a cache line]
     #: [part, a cache line], then the leader's line. Entries are numbers of batches, from 1.
-    board: Array
+    flags: Array
 
     @classmethod
     def of(cls, n_threads: int, n_parts: int, theta: Array) -> "Team":
-        board = np.zeros((n_parts + 1, _LINE), np.int64)
-        return cls(n_threads, np.zeros((n_parts, *theta.shape)), np.zeros((n_parts, _LINE)), board)
+        flags = np.zeros((n_parts + 1, _LINE), np.int64)
+        return cls(n_threads, np.zeros((n_parts, *theta.shape)), np.zeros((n_parts, _LINE)), flags)
 
 
 @inline
@@ -85,10 +84,10 @@ def _next_batch(team: Team, last: int, leads: bool) -> int:
     """The leader opens it and helpers wait for it. Zero if the leader is held up."""
     opened = len(team.totals) * _LINE
     if leads:
-        release(team.board, opened, last + 1)
+        release(team.flags, opened, last + 1)
         return last + 1
-    for _ in range(_PATIENCE):
-        number = acquire(team.board, opened)
+    for _ in range(_MOST_SPINS):
+        number = acquire(team.flags, opened)
         if number != last:
             return number
     return 0
@@ -96,17 +95,13 @@ def _next_batch(team: Team, last: int, leads: bool) -> int:
 
 @kernel
 def mini_batch_epochs(
-    data: Data,
-    stretch: Stretch,
-    loss: Compiled,
-    update: Update,
-    theta: Array,
-    state: Array,
-    block: Array,
-    team: Team,
-    thread: int,
+    evaluation: Evaluation, stretch: Stretch, update: Update, state: Array, team: Team, thread: int
 ) -> None:
-    """Thread 0 leads: it opens each batch, and updates the parameters once all parts are in."""
+    """Thread 0 leads: it opens each batch, and updates the parameters once all parts are in.
+
+    Each part's sums stand in for the evaluation's own.
+    """
+    data, loss, theta, block, _, _ = evaluation
     n_parts, n_batches, leads = len(team.totals), stretch.rates.shape[1], thread == 0
     own_start, own_stop = (
         thread * n_parts // team.n_threads,
@@ -121,7 +116,7 @@ def mini_batch_epochs(
         part_length = (stop - start + 4 * n_parts - 1) // (4 * n_parts) * 4
 
         for part in range(own_start, n_parts if leads else own_stop):
-            if n_parts > 1 and not advance(team.board, part * _LINE + _TAKEN, number):
+            if n_parts > 1 and not advance(team.flags, part * _LINE + _TAKEN, number):
                 continue
             first = start + part * part_length
             end = min(first + part_length, stop)
@@ -132,15 +127,15 @@ def mini_batch_epochs(
                 skip = stop - end + own_start * part_length if moves_on else 0
                 rows = Listed(stretch.rows.rows, skip + count - block.shape[2])
                 sums = (team.gradients[part], team.totals[part])
-                add_block(data, rows, first, count, loss, theta, block, *sums)
+                add_block(Evaluation(data, loss, theta, block, *sums), rows, first, count)
                 first += count
-            release(team.board, part * _LINE + _DONE, number)
+            release(team.flags, part * _LINE + _DONE, number)
         if not leads:
             continue
 
         gradient = team.gradients[0]
         for part in range(n_parts):
-            while acquire(team.board, part * _LINE + _DONE) != number:
+            while acquire(team.flags, part * _LINE + _DONE) != number:
                 pass
             objective += team.totals[part, LOSS] / stretch.mean_weight
             team.totals[part, LOSS] = 0.0

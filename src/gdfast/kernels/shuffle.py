@@ -1,7 +1,7 @@
 """Random orders of the rows that take no memory and can be entered at any position.
 
-A position is a cell of a square grid. Each round slides every grid row, then every grid column, by
-its own random amount (a Feistel network), which is one-to-one whatever the amounts are.
+A position is a cell of a square grid. Each round of a Feistel network rotates every grid row, then
+every grid column, by its own random key, which is one-to-one whatever the keys are.
 """
 
 import math
@@ -13,8 +13,8 @@ from gdfast.jit.policy import kernel
 from gdfast.jit.simd import get, put
 
 
-def draw_slides(rng: np.random.Generator, n_rows: int, n_epochs: int) -> Array:
-    """The random part of `n_epochs` orders: slides[epoch, half round, line of the grid]."""
+def draw_round_keys(rng: np.random.Generator, n_rows: int, n_epochs: int) -> Array:
+    """The random part of `n_epochs` orders: keys[epoch, half round, line of the grid]."""
     side = (math.isqrt(n_rows - 1) + 2) & ~1  # An odd side would reach only even permutations.
     rounds = 2 if side > 32 else 4  # A small grid has little randomness in each round.
     # Uniform floats, unlike bounded integers, are the same however many epochs are drawn at once.
@@ -22,19 +22,19 @@ def draw_slides(rng: np.random.Generator, n_rows: int, n_epochs: int) -> Array:
 
 
 @kernel
-def fill_order(slides: Array, n_rows: int, start: int, order: Array) -> None:
+def fill_order(keys: Array, n_rows: int, start: int, order: Array) -> None:
     """Write order[epoch, i], the row at position `start + i`."""
-    _, n_slides, side = slides.shape
+    _, n_keys, side = keys.shape
     for epoch in range(order.shape[0]):
         cell_down, cell_across = start // side, start % side
         for i in range(order.shape[1]):
             down, across, row = cell_down, cell_across, n_rows
             while row >= n_rows:  # A spare cell moves on until it reaches a row.
-                line = epoch * n_slides * side
-                while line < (epoch + 1) * n_slides * side:
-                    down += get(slides, line + across) - side
+                line = epoch * n_keys * side
+                while line < (epoch + 1) * n_keys * side:
+                    down += get(keys, line + across) - side
                     down += side & (down >> 63)
-                    across += get(slides, line + side + down) - side
+                    across += get(keys, line + side + down) - side
                     across += side & (across >> 63)
                     line += 2 * side
                 row = down * side + across

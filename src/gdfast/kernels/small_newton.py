@@ -13,8 +13,7 @@ from gdfast.jit.simd import get, put
 from gdfast.kernels import stepping
 from gdfast.kernels.coordinates import sweep_coordinates
 from gdfast.kernels.curvature import Moments, add_dense_rows
-from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data
-from gdfast.kernels.selection import Consecutive
+from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data, Evaluation
 
 _TRUSTED_PIVOT = 1e-6
 _MAX_SWEEPS, _NEGLIGIBLE_GAIN = 1000, 1e-19
@@ -82,10 +81,9 @@ def _evaluate(
         held.curvatures, damping, budget / objective.per_weight,
         held.pairs, held.center, held.first, held.second, held.row_weights,
     )  # fmt: skip
-    add_dense_rows(
-        objective.data, Consecutive(n_rows), 0, n_rows, objective.loss, theta,
-        scratch.block, scratch.gradient, scratch.totals, moments, scratch.panels,
-    )  # fmt: skip
+    sums = scratch.gradient, scratch.totals
+    evaluation = Evaluation(objective.data, objective.loss, theta, scratch.block, *sums)
+    add_dense_rows(evaluation, 0, n_rows, moments, scratch.panels)
     value = scratch.totals[LOSS] * objective.per_weight
     for i in range(scratch.hessian.shape[0]):
         c, j = i // (n + 1), i % (n + 1)

@@ -68,15 +68,9 @@ def _move_all(
     rule = unpack(constants)
     corrections = rule.corrections(step)
     for j in range(n_columns):
+        slope, memory = gradient[j] * per_weight, (state[j], state[width + j])
         theta[j], state[j], state[width + j] = moved(
-            rule,
-            theta[j],
-            gradient[j] * per_weight,
-            (state[j], state[width + j]),
-            corrections,
-            rate,
-            (l1, l2),
-            inverse_scale[j],
+            rule, theta[j], slope, memory, corrections, rate, (l1, l2), inverse_scale[j]
         )
         gradient[j] = 0.0
     j = n_columns
@@ -153,25 +147,11 @@ def apply_update(
         w, g = theta[c], gradient[c]
         for j in range(centered):
             g[j] -= update.center[j] * g[n]
-        offset = _dot(update.center, w, centered)
-        call(
-            update.rule,
-            (
-                w,
-                g,
-                state[c],
-                update.inverse_scale,
-                state.shape[2],
-                n,
-                n + update.fit_intercept,
-                step,
-                rate,
-                1.0 / weight,
-                update.l1,
-                update.l2,
-            ),
-        )
-        w[n] += offset - _dot(update.center, w, centered)
+        shift = _dot(update.center, w, centered)
+        arrays = w, g, state[c], update.inverse_scale
+        sizes = state.shape[2], n, n + update.fit_intercept, step
+        call(update.rule, (*arrays, *sizes, rate, 1.0 / weight, update.l1, update.l2))
+        w[n] += shift - _dot(update.center, w, centered)
 
 
 update_once = kernel(apply_update)

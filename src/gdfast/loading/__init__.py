@@ -11,8 +11,8 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.errors import check_choice
-from gdfast.loading import frames, host
-from gdfast.loading.dataset import Dataset, Names
+from gdfast.loading import frames, host, inputs
+from gdfast.loading.dataset import Dataset, Names, RowInputs
 from gdfast.loading.transfer import is_on_gpu, to_host
 from gdfast.losses import BaseLoss
 
@@ -45,7 +45,7 @@ def _loader(X: Any, device: str | None) -> Any:
 def check_pairing(X: Any, y: Any, sample_weight: Any) -> None:
     """Refuse Dask collections whose rows may be in different orders. Pass what the user did."""
     if is_lazy(X) or is_lazy(y) or is_lazy(sample_weight):
-        importlib.import_module("gdfast.loading.dask").check_pairing(X, y, sample_weight)
+        importlib.import_module("gdfast.loading.dask").check_pairing(RowInputs(X, y, sample_weight))
 
 
 def placed(X: Any, device: str | None, columns: Names) -> Any:
@@ -67,13 +67,13 @@ def load(
     `columns` is for an X that was a frame before it came here.
     """
     columns = columns or frames.column_names(X)
-    dataset: Dataset = _loader(X, device).load(X, y, sample_weight, loss, n_jobs, columns)
-    rows = dataset.rows
+    rows, classes = _loader(X, device).load(RowInputs(X, y, sample_weight), loss, n_jobs, columns)
+    n_outputs = inputs.count_outputs(loss, rows.n_targets, classes, rows.n_columns)
     if rows.weights.n_rows == 0:
         raise NoWeightError("sample_weight must not be zero for every row")
     if not np.isfinite(rows.weights.total):
         raise ValueError("sample_weight adds up to more than float64 can hold")
-    return dataset
+    return Dataset(rows, n_outputs, classes, columns)
 
 
 def scores(X: Any, theta: Array, dtype: Any = np.float64, columns: Names = None) -> Any:

@@ -13,30 +13,24 @@ from gdfast.backends.responses import Responses
 from gdfast.backends.threads import thread_count
 from gdfast.errors import check_finite
 from gdfast.loading import frames, host, inputs
-from gdfast.loading.dataset import Dataset, Names
+from gdfast.loading.dataset import Loaded, Names, RowInputs
 from gdfast.loading.transfer import is_on_gpu
 from gdfast.losses import BaseLoss, Multinomial
 
 
-def load(
-    X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None, columns: Names
-) -> Dataset:
-    n_threads, matrix = thread_count(n_jobs), _matrix(X, columns)
-    gpu, weights = matrix.gpu, inputs.as_weights(sample_weight, matrix.n_rows)
+def load(given: RowInputs, loss: BaseLoss, n_jobs: int | None, columns: Names) -> Loaded:
+    n_threads, matrix = thread_count(n_jobs), _matrix(given.X, columns)
+    gpu, weights = matrix.gpu, inputs.as_weights(given.sample_weight, matrix.n_rows)
+    weighted = weights is not None
     with gpu.active():
-        if _can_stay(y, matrix, loss):
-            targets, classes = device.borrow(y), None
-            n_outputs = targets.shape[1]
-            if weights is not None or not loss.quadratic:  # Or the sums would show it.
-                CudaMatrix(gpu, targets).check_finite("y")
+        if _can_stay(given.y, matrix, loss):
+            y, classes = device.borrow(given.y), None
+            if weighted or not loss.quadratic:  # Or the sums would show it.
+                CudaMatrix(gpu, y).check_finite("y")
         else:
-            checked, n_outputs, classes = host.encode_targets(
-                y, matrix.n_rows, loss, matrix.X.dtype, weights is not None
-            )
-            targets = gpu.upload(checked)
-        inputs.check_parameter_count(n_outputs, matrix.n_columns)
-        rows = CudaRows(matrix, Responses(targets, weights), n_threads)
-        return Dataset(rows, n_outputs, classes, columns)
+            y, classes = host.encode_targets(given.y, matrix.n_rows, loss, matrix.dtype, weighted)
+            y = gpu.upload(y)
+        return CudaRows(matrix, Responses(y, weights), n_threads), classes
 
 
 def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Array:

@@ -10,7 +10,7 @@ from gdfast.arrays import Array, first_row
 from gdfast.errors import check_finite
 from gdfast.loading import frames
 from gdfast.loading.transfer import to_host
-from gdfast.losses import BaseLoss
+from gdfast.losses import BaseLoss, Multinomial
 
 MAX_PARAMETERS = 100_000_000
 _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
@@ -149,6 +149,12 @@ def check_parameter_count(n_outputs: int, n_columns: int) -> None:
             f"a model with {n_columns:,} columns{outputs} is past the limit of "
             f"{MAX_PARAMETERS:,} parameters"
         )
+
+
+def count_outputs(loss: BaseLoss, n_targets: int, classes: Any, n_columns: int) -> int:
+    n_outputs = len(classes) if isinstance(loss, Multinomial) else n_targets
+    check_parameter_count(n_outputs, n_columns)
+    return n_outputs
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:

@@ -15,8 +15,10 @@ from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, Solution
 from gdfast.solvers.stable_step import stable_step
 
-_RETRIES = 6
-_PERCEPTRON_PATIENCE_ROWS = 200_000
+_RETRIES, _RETRY_DIVISOR = 6, 8
+_REFERENCE_ITERATIONS = 200  # For the automatic solver, when it measures a gap.
+#: The perceptron gives up after so many epochs, and rows, that fail to cut its loss to this share.
+_PATIENCE_EPOCHS, _PATIENCE_ROWS, _IMPROVEMENT = 5, 200_000, 0.99
 
 
 def solve(
@@ -36,9 +38,8 @@ def solve(
     if not np.isfinite(step):
         problem.refuse_overflow()
     if isinstance(descent.loss, Perceptron):
-        return _perceptron(
-            rows, dataclasses.replace(descent, schedule=Constant(step)), tol, monitor
-        )
+        descent.schedule = Constant(step)
+        return _perceptron(rows, descent, tol, monitor)
 
     # Noise, kinks and steps of fixed length all keep a run from settling unless its rate decays.
     settles = whole and descent.loss.max_curvature is not None and not descent.optimizer.adaptive
@@ -52,7 +53,7 @@ def solve(
         except DivergenceError:  # The curvature of some losses has no bound to derive a step from.
             if not retries_left:
                 raise
-            step /= 8
+            step /= _RETRY_DIVISOR
             monitor.restart()
     return _judged(problem, solution, tol)
 
@@ -61,7 +62,7 @@ def _judged(problem: Problem, solution: Solution, tol: float | None) -> Solution
     """An objective that has stopped changing need not be near the optimum, so measure the gap."""
     if tol is None or solution.stop_reason not in ("tol", "max_iter"):
         return solution._replace(converged=False)
-    best = automatic.solve(problem, solution.theta, tol, Monitor(max_iter=200))
+    best = automatic.solve(problem, solution.theta, tol, Monitor(_REFERENCE_ITERATIONS))
     if best.stop_reason == "no_finite_optimum":
         return solution._replace(converged=False, complaint=best.complaint)
     gap = solution.objective - best.objective
@@ -89,7 +90,7 @@ def _standardization(problem: Problem) -> Standardization:
 def _perceptron(rows: Rows, descent: Descent, tol: float | None, monitor: Monitor) -> Solution:
     """Run until no row is on the wrong side. Failing that, average away the last epochs' noise."""
     run = explicit.RowsRun(rows, descent)
-    patience = max(5, _PERCEPTRON_PATIENCE_ROWS // rows.weights.n_rows)
+    patience = max(_PATIENCE_EPOCHS, _PATIENCE_ROWS // rows.weights.n_rows)
     theta, total, count, best, reason = run.start, 0.0 * run.start, 0, np.inf, None
     while reason is None:
         (objective,), (after,) = run.epochs(1)
@@ -99,7 +100,7 @@ def _perceptron(rows: Rows, descent: Descent, tol: float | None, monitor: Monito
         mistakes = run.objective(theta) - descent.penalty.value(theta)
         if tol is not None and theta.any() and mistakes <= 0:
             return Solution(theta, run.objective(theta), "tol", converged=True)
-        if objective < 0.99 * best:
+        if objective < _IMPROVEMENT * best:
             best, total, count = objective, 0.0 * total, 0
         total, count = total + theta, count + 1
         if tol is not None and count > patience:

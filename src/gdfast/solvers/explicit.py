@@ -12,10 +12,10 @@ from gdfast.optimizers import GD
 from gdfast.solvers.monitor import Monitor, Solution
 from gdfast.solvers.stable_step import stable_step
 
-_FIRST_BURST = 32
+_FIRST_BURST, _BURST_GROWTH = 32, 4
 #: Rises, as multiples of the objective before any training: no run comes back from the first, and
 #: a run that can run away has done so if it ends above the second.
-_HOPELESS, _BLOWN_UP = 1e15, 100.0
+_CERTAIN_DIVERGENCE, _LIKELY_DIVERGENCE = 1e15, 100.0
 _RISING_EPOCHS = 5
 _FEW_ROWS = 256
 
@@ -107,19 +107,19 @@ def solve(run: Run, tol: float | None, monitor: Monitor) -> Solution:
     first = None
     while reason is None:
         objectives, thetas = run.epochs(min(burst, monitor.epochs_ahead()))
-        burst *= 4
+        burst *= _BURST_GROWTH
         first = objectives[0] if first is None else first
 
-        sound = _count_sound(run, objectives, thetas, first)
-        if sound == 0:
+        stable = _count_stable(run, objectives, thetas, first)
+        if stable == 0:
             raise run.diverged(monitor.n_iter + 1)
-        settled = _count_until_settled(recent[-2:], objectives[:sound], tol, first)
+        settled = _count_until_settled(recent[-2:], objectives[:stable], tol, first)
         count, reason = monitor.record_many(
-            objectives[: settled or sound], theta, thetas[: settled or sound]
+            objectives[: settled or stable], theta, thetas[: settled or stable]
         )
         if count == settled and reason in (None, "max_iter"):
             reason = "tol"
-        if reason is None and sound < len(objectives):
+        if reason is None and stable < len(objectives):
             raise run.diverged(monitor.n_iter + 1)
         theta = thetas[count - 1]
         recent = np.concatenate([recent, objectives[:count]])[-_RISING_EPOCHS:]
@@ -131,12 +131,12 @@ def solve(run: Run, tol: float | None, monitor: Monitor) -> Solution:
     return Solution(theta, objective, reason, reason in ("tol", "target_loss", "step_tol"))
 
 
-def _count_sound(run: Run, objectives: Array, thetas: Array, first: float) -> int:
+def _count_stable(run: Run, objectives: Array, thetas: Array, first: float) -> int:
     """How many epochs come before the first that blew up."""
-    sound = np.isfinite(objectives) & np.isfinite(thetas).reshape(len(thetas), -1).all(axis=1)
-    if (objectives > _HOPELESS * abs(first)).any() and run.scale > 0:
-        sound &= objectives - run.untrained <= _HOPELESS * run.scale
-    return len(sound) if sound.all() else int(np.argmin(sound))
+    stable = np.isfinite(objectives) & np.isfinite(thetas).reshape(len(thetas), -1).all(axis=1)
+    if (objectives > _CERTAIN_DIVERGENCE * abs(first)).any() and run.scale > 0:
+        stable &= objectives - run.untrained <= _CERTAIN_DIVERGENCE * run.scale
+    return len(stable) if stable.all() else int(np.argmin(stable))
 
 
 def _count_until_settled(
@@ -167,4 +167,5 @@ def _ended_badly(run: Run, objective: float, recent: Array) -> bool:
         return True
     if run.plainly_trained(objective) or objective <= run.untrained or run.scale == 0:
         return False
-    return rising or objective - run.untrained > (_HOPELESS if capped else _BLOWN_UP) * run.scale
+    limit = _CERTAIN_DIVERGENCE if capped else _LIKELY_DIVERGENCE
+    return rising or objective - run.untrained > limit * run.scale

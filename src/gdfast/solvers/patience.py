@@ -20,16 +20,16 @@ class PatientMonitor(Monitor):
     overrun: int = 0
 
     _best: float = field(default=math.inf, init=False)
-    _strikes: int = field(default=0, init=False)
+    _no_change: int = field(default=0, init=False)
 
     def epochs_ahead(self) -> int:
         if self.tol is None:
             return super().epochs_ahead()
-        return min(self.patience - self._strikes + self.overrun, super().epochs_ahead())
+        return min(self.patience - self._no_change + self.overrun, super().epochs_ahead())
 
     def restart(self) -> None:
         super().restart()
-        self._best, self._strikes = math.inf, 0
+        self._best, self._no_change = math.inf, 0
 
     def record_many(
         self, objectives: Array, before: Array, thetas: Array
@@ -44,8 +44,8 @@ class PatientMonitor(Monitor):
         if self.tol is None:
             return False
         value = -self.score(theta) if self.score else objective
-        self._strikes = self._strikes + 1 if value > self._best - self.tol else 0
+        self._no_change = self._no_change + 1 if value > self._best - self.tol else 0
         self._best = min(self._best, value)
-        if self._strikes >= self.patience and self.reprieve and self.reprieve():
-            self._strikes = 0
-        return self._strikes >= self.patience
+        if self._no_change >= self.patience and self.reprieve and self.reprieve():
+            self._no_change = 0
+        return self._no_change >= self.patience

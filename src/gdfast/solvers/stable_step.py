@@ -3,30 +3,33 @@
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.backends import Descent, HostRows, Rows, Standardization
+from gdfast.backends import Descent, HostRows, Rows, Standardization, pad_columns
 from gdfast.losses import LogLinkLoss, SquaredError
 from gdfast.optimizers import Adagrad, Momentum
 
 _SAMPLE_ROWS = 4096
 _POWER_ITERATIONS = 12
+_ADAPTIVE_SHARE = 0.1  # Of the way that the scores have to travel, for one step.
 
 
 def stable_step(rows: Rows, descent: Descent, start: Array) -> float:
     """1 / L, for the curvature L that one batch can show; for adaptive rules, a safe distance."""
     n = rows.n_columns
     scaling = descent.standardization or Standardization(np.empty(0), np.ones(n))
+    scaling = scaling._replace(center=pad_columns(scaling.center, n))
     batch_size = min(descent.batch_size or rows.weights.n_rows, rows.weights.n_rows)
-    spread = _top_eigenvalue(rows, scaling, descent.fit_intercept)
+    eigenvalue = _top_eigenvalue(rows, scaling, descent.fit_intercept)
     if batch_size < rows.weights.n_rows:
-        spread += _heaviest_row(rows, scaling, descent.fit_intercept) / batch_size
-    spread = spread or 1.0
+        eigenvalue += _heaviest_row(rows, scaling, descent.fit_intercept) / batch_size
+    eigenvalue = eigenvalue or 1.0
 
     curvature, distance = _loss_scales(rows.sample(_SAMPLE_ROWS), descent, start)
     rule = descent.optimizer
     if rule.adaptive:
         # Every parameter moves by about the rate at once. Adagrad's moves then shrink fast.
-        return (1.0 if isinstance(rule, Adagrad) else 0.1) * distance / np.sqrt(spread * (n + 1))
-    step = 1.0 / (curvature * spread + descent.penalty.l2 * scaling.inverse_scale.max() ** 2)
+        share = 1.0 if isinstance(rule, Adagrad) else _ADAPTIVE_SHARE
+        return share * distance / np.sqrt(eigenvalue * (n + 1))
+    step = 1.0 / (curvature * eigenvalue + descent.penalty.l2 * scaling.inverse_scale.max() ** 2)
     noisy = batch_size < rows.weights.n_rows or descent.loss.max_curvature is None
     return float(step * (1.0 - rule.momentum if isinstance(rule, Momentum) and noisy else 1.0))
 
@@ -48,8 +51,7 @@ def _loss_scales(sample: HostRows, descent: Descent, start: Array) -> tuple[floa
 
 def _top_eigenvalue(rows: Rows, scaling: Standardization, fit_intercept: bool) -> float:
     """Of the mean of x x^T over the scaled rows, by power iteration on differences of gradients."""
-    center = scaling.center if scaling.center.size else np.zeros(rows.n_columns)
-    scale = np.append(scaling.inverse_scale, float(fit_intercept))
+    center, scale = scaling.center, np.append(scaling.inverse_scale, float(fit_intercept))
     theta = np.zeros((rows.n_targets, rows.n_columns + 1))
     origin = rows.sums(SquaredError(), theta)
     # Large against y, so that the difference of two gradients keeps its digits.
@@ -70,9 +72,8 @@ def _top_eigenvalue(rows: Rows, scaling: Standardization, fit_intercept: bool) -
 
 def _heaviest_row(rows: Rows, scaling: Standardization, fit_intercept: bool) -> float:
     """The largest weight times squared length of a scaled row, the mean weight being 1."""
-    center = scaling.center if scaling.center.size else np.zeros(rows.n_columns)
-    heaviest = 0.0
-    for piece in rows.pieces():
-        lengths = piece.squared_norms(center, scaling.inverse_scale) + fit_intercept
-        heaviest = max(heaviest, float((lengths * piece.row_weights).max()))
+    heaviest = max(
+        float(((piece.squared_norms(*scaling) + fit_intercept) * piece.row_weights).max())
+        for piece in rows.pieces()
+    )
     return heaviest * rows.weights.n_rows / rows.weights.total

@@ -9,7 +9,7 @@ from gdfast.backends.cuda import gram, lookup, products
 from gdfast.backends.cuda.blocks import THREADS, DeviceArray, Split, ceil_div, power_of_two_from
 from gdfast.backends.cuda.data import Span, lies_by_row
 from gdfast.backends.cuda.device import Gpu
-from gdfast.errors import not_finite
+from gdfast.errors import not_finite, place
 
 #: For numbers kept for each row, and again for each kind of partial sum.
 SCRATCH_BYTES = 128 << 20
@@ -22,7 +22,7 @@ class CudaMatrix:
     def __init__(self, gpu: Gpu, X: DeviceArray) -> None:
         self.gpu, self.X = gpu, X
         self.n_rows, self.n_columns = map(int, X.shape)
-        self.by_row = lies_by_row(X)
+        self.dtype, self.by_row = X.dtype, lies_by_row(X)
 
     def stretch_length(self, per_row: int) -> int:
         """How many rows can keep `per_row` numbers each in scratch space."""
@@ -98,8 +98,8 @@ class CudaMatrix:
         lookup.find_not_finite(self.gpu.blocks_for(self.X.size), self.X, found)
         row, column = divmod(int(found.copy_to_host()[0]), self.n_columns)
         if row < self.n_rows:
-            place = f"row {row}" + (f", column {column}" if self.n_columns > 1 else "")
-            raise not_finite(name, self.take(np.array([row]))[0, column], place)
+            where = place(row, column, None) if self.n_columns > 1 else f"row {row}"
+            raise not_finite(name, self.take(np.array([row]))[0, column], where)
 
     def _split(self, wanted_lanes: int) -> Split:
         """A warp's threads lie along the direction in which X is stored."""

@@ -51,12 +51,8 @@ class Pass:
         sums, moments, n = self.sums.copy_to_host(), None, self._matrix.n_columns
         if self._request is not None:
             first, second = self._first.copy_to_host(), self._second.copy_to_host()
-            moments = Moments(
-                first.reshape(-1, n + 1),
-                second.reshape(-1, n, n)
-                if self._request.full
-                else second.reshape(-1, n + 1)[:, :n],
-            )
+            second = second.reshape(-1, n, n) if self._request.full else second.reshape(-1, n + 1)
+            moments = Moments(first.reshape(-1, n + 1), second[..., :n])
         return Sums(float(sums[-2]), float(sums[-1]), sums[:-2].reshape(-1, n + 1), moments)
 
     def _prepare_stages(self) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba import cuda
 from numba.cuda import float64, int64
@@ -19,7 +19,7 @@ from gdfast.backends.cuda.data import Span, row_at
 from gdfast.backends.cuda.formulas import for_device
 from gdfast.jit.formulas import tuple_class
 from gdfast.kernels.shuffle import fill_order
-from gdfast.kernels.update import moved
+from gdfast.kernels.update import Update, moved
 
 
 @device_function
@@ -37,24 +37,12 @@ _moved = for_device(moved)
 
 
 @Kernel
-def shuffle_rows(slides: DeviceArray, visited: Span, order: DeviceArray) -> None:
-    """Put the visited rows in the order that the CPU would take for these slides."""
+def shuffle_rows(keys: DeviceArray, visited: Span, order: DeviceArray) -> None:
+    """Put the visited rows in the order that the CPU would take for these keys."""
     position = cuda.local.array((1, 1), int64)
     for i in range(*own_items(visited.length)):
-        _fill_order(slides, visited.length, i, position)
+        _fill_order(keys, visited.length, i, position)
         order[i] = row_at(visited, position[0, 0])
-
-
-class Update(NamedTuple):
-    """`kernels.update.Update` on the GPU, where `center` is zeros if there is none."""
-
-    rule: tuple[float, ...]
-    l1: float
-    l2: float
-    fit_intercept: bool
-    center: DeviceArray
-    inverse_scale: DeviceArray
-    mean_weight: float
 
 
 @functools.cache
@@ -63,6 +51,7 @@ def take_step(rule_class: Any) -> Kernel:
 
     def kernel(
         update: Update,
+        mean_weight: float,
         theta: DeviceArray,
         state: DeviceArray,
         objectives: DeviceArray,
@@ -77,26 +66,21 @@ def take_step(rule_class: Any) -> Kernel:
         """
         scratch = cuda.shared.array(THREADS, float64)
         rule, n = formula(*update.rule), theta.shape[1] - 1
-        corrections, per_weight = rule.corrections(step), 1.0 / (n_rows * update.mean_weight)
+        corrections, per_weight = rule.corrections(step), 1.0 / (n_rows * mean_weight)
         for c in range(cuda.blockIdx.x, theta.shape[0], cuda.gridDim.x):
             slope_sum, penalty, shift = sums[c * (n + 1) + n], 0.0, 0.0
             for j in range(cuda.threadIdx.x, n, THREADS):
-                before = theta[c, j]
+                before, memory = theta[c, j], (state[c, 0, j], state[c, 1, j])
+                slope = (sums[c * (n + 1) + j] - update.center[j] * slope_sum) * per_weight
+                terms, scale = (update.l1, update.l2), update.inverse_scale[j]
                 theta[c, j], state[c, 0, j], state[c, 1, j] = _moved(
-                    rule,
-                    before,
-                    (sums[c * (n + 1) + j] - update.center[j] * slope_sum) * per_weight,
-                    (state[c, 0, j], state[c, 1, j]),
-                    corrections,
-                    rate,
-                    (update.l1, update.l2),
-                    update.inverse_scale[j],
+                    rule, before, slope, memory, corrections, rate, terms, scale
                 )
                 penalty += update.l1 * abs(before) + 0.5 * update.l2 * before * before
                 shift += update.center[j] * (before - theta[c, j])
             penalty, shift = sum_over_block(scratch, penalty), sum_over_block(scratch, shift)
             if cuda.threadIdx.x == 0:
-                loss = sums[theta.size] / update.mean_weight if c == 0 else 0.0
+                loss = sums[theta.size] / mean_weight if c == 0 else 0.0
                 objectives[c] += loss + n_rows * penalty
                 if update.fit_intercept:
                     direction, state[c, 0, n], state[c, 1, n] = rule.move(

@@ -12,7 +12,7 @@ from gdfast.backends.costs import Costs
 from gdfast.backends.threads import fold
 from gdfast.jit.simd import padded
 from gdfast.kernels.curvature import Moments
-from gdfast.kernels.fused import score_pass
+from gdfast.kernels.fused import Evaluation, score_pass
 from gdfast.kernels.selection import Consecutive, Selection
 
 _BLOCK_BYTES = 48 << 10  # Two blocks, one in use and one on its way, fit any L2 cache.
@@ -40,6 +40,7 @@ class Matrix(ABC):
     def __init__(self, X: Any, n_threads: int, columns: list[str] | None = None) -> None:
         self.n_threads, self.columns = n_threads, columns
         self.n_rows, self.n_columns = map(int, X.shape)
+        self.dtype: np.dtype = X.dtype
 
     @abstractmethod
     def take(self, rows: Array) -> Any:
@@ -62,8 +63,8 @@ class Matrix(ABC):
         """|(x - center) * scale|² for each row."""
 
     @abstractmethod
-    def add_moments(self, fused: tuple[Any, ...], moments: Moments) -> None:
-        """Run the curvature pass. `fused` are the arguments that it shares with `fused_pass`."""
+    def add_moments(self, evaluation: Evaluation, start: int, stop: int, moments: Moments) -> None:
+        """Run the curvature pass over the rows from `start` to `stop`."""
 
     @abstractmethod
     def check_finite(self) -> None:
@@ -91,9 +92,8 @@ class Matrix(ABC):
             return 1
         # More parts suit more cores, but each costs a call from Python and sums of its own.
         count = min(math.sqrt(2 * cycles / _THREADED_CYCLES), cycles / (40 * cycles_per_part + 1))
-        return 2 * max(
-            int(count / 2), math.ceil(cycles / (2 * _LONGEST_PART_CYCLES + 80 * cycles_per_part))
-        )
+        least = math.ceil(cycles / (2 * _LONGEST_PART_CYCLES + 80 * cycles_per_part))
+        return 2 * max(int(count / 2), least)
 
     def scores(self, theta: Array, dtype: Any = np.float64) -> Array:
         """x·w + b for each [row, output]. Raises a ValueError if X is not finite."""

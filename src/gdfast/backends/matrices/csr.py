@@ -10,6 +10,7 @@ from gdfast.backends.matrices.base import ColumnStatistics, Matrix
 from gdfast.backends.threads import fold
 from gdfast.errors import not_finite, place
 from gdfast.kernels.curvature import Moments, SparseRow, sparse_curvature_pass
+from gdfast.kernels.fused import Evaluation
 from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, Csr, inspect_rows
 
 
@@ -47,11 +48,10 @@ class CsrMatrix(Matrix):
         X, squares = self.X.astype(np.float64), scale**2
         return X.multiply(X) @ squares - 2 * (X @ (center * squares)) + inner(center**2, squares)
 
-    def add_moments(self, fused: tuple[Any, ...], moments: Moments) -> None:
+    def add_moments(self, evaluation: Evaluation, start: int, stop: int, moments: Moments) -> None:
         n, centered = self.n_columns, np.flatnonzero(moments.center)
         row = SparseRow(centered, np.full(n, -1), np.empty(n, np.int64), np.empty(n))
-        arguments: Any = *fused, moments, row
-        sparse_curvature_pass(*arguments)
+        sparse_curvature_pass(evaluation, start, stop, moments, row)
 
     def check_finite(self) -> None:
         if not (finite := np.isfinite(self.X.data[self._stored])).all():

@@ -1,7 +1,5 @@
 """A NumPy array, stored by rows or by columns."""
 
-from typing import Any
-
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -12,6 +10,7 @@ from gdfast.backends.threads import fold
 from gdfast.errors import check_finite
 from gdfast.kernels.curvature import Moments, dense_curvature_pass, new_panels
 from gdfast.kernels.dense import ColumnMajor, RowMajor
+from gdfast.kernels.fused import Evaluation
 from gdfast.kernels.gather import gather_rows
 from gdfast.kernels.selection import Quarters, Selection
 
@@ -60,9 +59,9 @@ class DenseMatrix(Matrix):
     def squared_norms(self, center: Array, scale: Array) -> Array:
         return (self.X - center) ** 2 @ scale**2
 
-    def add_moments(self, fused: tuple[Any, ...], moments: Moments) -> None:
-        arguments: Any = *fused, moments, new_panels(self.n_columns, len(moments.row_weights))
-        dense_curvature_pass(*arguments)
+    def add_moments(self, evaluation: Evaluation, start: int, stop: int, moments: Moments) -> None:
+        panels = new_panels(self.n_columns, len(moments.row_weights))
+        dense_curvature_pass(evaluation, start, stop, moments, panels)
 
     def check_finite(self) -> None:
         check_finite("X", self.X, self.columns)

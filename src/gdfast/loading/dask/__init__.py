@@ -1,7 +1,6 @@
 """Dask arrays and dataframes, checked and scored where their chunks lie."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,35 +15,20 @@ from gdfast.loading import frames, inputs, labels
 from gdfast.loading.dask import pairing, row_order, tasks
 from gdfast.loading.dask.row_order import is_frame
 from gdfast.loading.dask.tasks import Survey
-from gdfast.loading.dataset import Dataset, Names
+from gdfast.loading.dataset import Loaded, Names, RowInputs
 from gdfast.losses import BaseLoss, Multinomial
 
 
-def load(
-    X: Any, y: Any, sample_weight: Any, loss: BaseLoss, n_jobs: int | None, columns: Names
-) -> Dataset:
-    X, n_threads = pairing.as_matrix(X), thread_count(n_jobs)
+def load(given: RowInputs, loss: BaseLoss, n_jobs: int | None, columns: Names) -> Loaded:
+    X, n_threads = pairing.as_matrix(given.X), thread_count(n_jobs)
     get = pairing.scheduler(X, None if n_jobs is None else n_threads)
-    if pairing.share_partitions(X, y, sample_weight):
-        chunks = surveyed = pairing.partitions(X, y, sample_weight, get)
-        n_reads = 1
-    else:
-        n_reads = is_frame(X) or math.isnan(X.size)
-        X = pairing.with_sizes(pairing.as_blocks(X))
-        chunks, without_X = pairing.blocks(X, y, sample_weight, get)
-        is_dense = isinstance(X._meta, np.ndarray)
-        surveyed, n_reads = without_X if is_dense else chunks, n_reads + (not is_dense)
+    X, chunks, surveyed, n_reads = pairing.paired(given._replace(X=X), get)
 
     reports = surveyed.gather(surveyed.each(functools.partial(tasks.survey, loss=loss)))
     surveys = {index: survey for index, survey in reports.items() if survey is not None}
     n_rows, n_columns = sum(survey.n_rows for survey in surveys.values()), X.shape[1]
     inputs.check_shape((n_rows, n_columns))
-    n_outputs = n_targets = next(iter(surveys.values())).n_targets
-    classes = _classes(surveys, loss)
-    if isinstance(loss, Multinomial):
-        assert classes is not None
-        n_outputs = len(classes)
-    inputs.check_parameter_count(n_outputs, n_columns)
+    n_targets, classes = next(iter(surveys.values())).n_targets, _classes(surveys, loss)
     stored = [survey.n_stored for survey in surveys.values() if survey.n_stored is not None]
 
     coded = classes if isinstance(loss, Multinomial) else None
@@ -57,9 +41,9 @@ def load(
         pairing.precision(X),
         sum(stored) / n_rows if stored else None,
         n_threads,
-        int(n_reads),
+        n_reads,
     )
-    return Dataset(rows, n_outputs, classes, columns)
+    return rows, classes
 
 
 def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Any:
@@ -73,13 +57,13 @@ def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Any:
     )
 
 
-def check_pairing(X: Any, y: Any, sample_weight: Any) -> None:
-    for name, values in {"y": y, "sample_weight": sample_weight}.items():
+def check_pairing(given: RowInputs) -> None:
+    for name, values in given.beside_X().items():
         if values is None or np.isscalar(values):
             continue
-        if not dask.is_dask_collection(X):  # A lazy X is checked when its chunks are paired.
-            row_order.check_same_shuffles(X, name, values)
-        row_order.check_persisted(X, name, values)
+        if not dask.is_dask_collection(given.X):  # A lazy X is checked when its chunks are paired.
+            row_order.check_same_shuffles(given.X, name, values)
+        row_order.check_persisted(given.X, name, values)
 
 
 def paired_scores(
@@ -88,11 +72,7 @@ def paired_scores(
     """The scores, y and the weights in memory, paired as they are for a fit."""
     X, columns = pairing.as_matrix(X), frames.column_names(X)
     inputs.check_columns(X.shape[1], theta)
-    get = pairing.scheduler(X, None)
-    if pairing.share_partitions(X, y, sample_weight):
-        chunks = pairing.partitions(X, y, sample_weight, get)
-    else:
-        chunks, _ = pairing.blocks(pairing.with_sizes(pairing.as_blocks(X)), y, sample_weight, get)
+    _, chunks, *_ = pairing.paired(RowInputs(X, y, sample_weight), pairing.scheduler(X, None))
     score = functools.partial(tasks.scored, theta, columns, read_y)
     parts = chunks.gather(chunks.each(score)).values()
     filled = [part for part in parts if part is not None]
@@ -119,7 +99,7 @@ def map_rows(function: Callable[[Array], Array], values: Any) -> Any:
 
 def weighted(factors: Any, sample_weight: Any) -> Any:
     """The product, row by row. Dask's own would pair two series by their indices."""
-    if np.isscalar(sample_weight) or pairing.share_partitions(factors, sample_weight, None):
+    if np.isscalar(sample_weight) or pairing.share_partitions(factors, sample_weight):
         return factors * sample_weight
     factors = pairing.with_sizes(pairing.as_array(factors))
     return factors * pairing.cut_like(factors, "sample_weight", sample_weight)

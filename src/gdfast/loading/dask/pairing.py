@@ -14,7 +14,7 @@ from gdfast.backends.chunks import Chunks
 from gdfast.loading import frames, inputs
 from gdfast.loading.dask import row_order, tasks
 from gdfast.loading.dask.row_order import is_frame
-from gdfast.loading.dask.tasks import Chunk
+from gdfast.loading.dataset import RowInputs
 
 _JOINED_BYTES = 256 << 20  # The most that joining a chunk's columns may put in one place.
 
@@ -77,9 +77,24 @@ def whole_rows(array: Any) -> Any:
     return array.rechunk({1: -1}, method="tasks")
 
 
-def share_partitions(X: Any, y: Any, sample_weight: Any) -> bool:
+def paired(given: RowInputs, get: Callable[..., Any]) -> tuple[Any, Chunks, Chunks, int]:
+    """X as it was cut, the chunks, those to survey, and how often all that reads X."""
+    if share_partitions(given.X, given.y, given.sample_weight):
+        chunks = _partitions(given, get)
+        return given.X, chunks, chunks, 1
+    n_reads = int(is_frame(given.X) or math.isnan(given.X.size))
+    X = with_sizes(as_blocks(given.X))
+    # The others are cut where X is, which stays in place.
+    others = {name: cut_like(X, name, values) for name, values in given.beside_X().items()}
+    chunks = array_chunks({"X": X, **others}, get)
+    if isinstance(X._meta, np.ndarray):  # Only a sparse X has entries to count.
+        return X, chunks, array_chunks(others, get), n_reads
+    return X, chunks, chunks, n_reads + 1
+
+
+def share_partitions(X: Any, y: Any, *optional: Any) -> bool:
     """Whether all are columns of one dataframe."""
-    given = [X, y] if sample_weight is None or np.isscalar(sample_weight) else [X, y, sample_weight]
+    given = [X, y, *(each for each in optional if each is not None and not np.isscalar(each))]
     if not all(map(is_frame, given)):
         return False
     from dask.dataframe.dask_expr._expr import are_co_aligned
@@ -87,20 +102,13 @@ def share_partitions(X: Any, y: Any, sample_weight: Any) -> bool:
     return bool(are_co_aligned(*(frame.expr for frame in given)))
 
 
-def partitions(X: Any, y: Any, sample_weight: Any, get: Callable[..., Any]) -> Chunks:
+def _partitions(given: RowInputs, get: Callable[..., Any]) -> Chunks:
     """Optimised apart, X and y could be partitioned differently, or shuffled differently."""
-    together = X.map_partitions(
-        Chunk, y, sample_weight, meta=np.empty(0, object), enforce_metadata=False
+    together = given.X.map_partitions(
+        RowInputs, *given[1:], meta=np.empty(0, object), enforce_metadata=False
     )
     keys = {index: (key,) for index, key in enumerate(together.__dask_keys__())}
-    return Chunks(dict(together.dask), keys, Chunk._make, get, [X, y, sample_weight])
-
-
-def blocks(X: Any, y: Any, sample_weight: Any, get: Callable[..., Any]) -> tuple[Chunks, Chunks]:
-    """The chunks with X, and without it. The others are cut where X is, which stays in place."""
-    others = {"y": y} if sample_weight is None else {"y": y, "sample_weight": sample_weight}
-    others = {name: cut_like(X, name, values) for name, values in others.items()}
-    return array_chunks({"X": X, **others}, get), array_chunks(others, get)
+    return Chunks(dict(together.dask), keys, RowInputs._make, get, given)
 
 
 def cut_like(X: Any, name: str, values: Any) -> Any:

@@ -11,16 +11,8 @@ from gdfast.backends.matrices import host_matrix
 from gdfast.backends.responses import Responses, Weights
 from gdfast.backends.rows import HostRows
 from gdfast.loading import frames, host, inputs, labels
-from gdfast.loading.dataset import Names
+from gdfast.loading.dataset import Names, RowInputs
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
-
-
-class Chunk(NamedTuple):
-    """Some rows as the user's graph made them, unchecked."""
-
-    X: Any = None
-    y: Any = None
-    sample_weight: Any = None
 
 
 class Survey(NamedTuple):
@@ -33,8 +25,8 @@ class Survey(NamedTuple):
     n_stored: int | None  # If X is sparse.
 
 
-def named_chunk(names: tuple[str, ...], *values: Any) -> Chunk:
-    return Chunk(**dict(zip(names, values, strict=True)))
+def named_chunk(names: tuple[str, ...], *values: Any) -> RowInputs:
+    return RowInputs(**dict(zip(names, values, strict=True)))
 
 
 def map_partition(function: Callable[[Array], Array], partition: Any) -> Any:
@@ -56,11 +48,11 @@ def distinct_labels(y: Any) -> Array:
     return classes
 
 
-def chunk_labels(chunk: Chunk) -> Array | None:
+def chunk_labels(chunk: RowInputs) -> Array | None:
     return distinct_labels(chunk.y) if len(chunk.y) else None
 
 
-def survey(chunk: Chunk, loss: BaseLoss) -> Survey | None:
+def survey(chunk: RowInputs, loss: BaseLoss) -> Survey | None:
     """Check y and the weights, once. None for an empty chunk."""
     n_rows = len(chunk.y)
     if n_rows == 0:
@@ -80,7 +72,7 @@ def survey(chunk: Chunk, loss: BaseLoss) -> Survey | None:
 
 
 def host_rows(
-    read: Callable[..., Chunk],
+    read: Callable[..., RowInputs],
     n_columns: int,
     n_targets: int,
     classes: Array | None,
@@ -102,13 +94,13 @@ def host_rows(
 
 
 def scored(
-    theta: Array, columns: Names, read_y: Callable[[Any], Array], chunk: Chunk
-) -> Chunk | None:
+    theta: Array, columns: Names, read_y: Callable[[Any], Array], chunk: RowInputs
+) -> RowInputs | None:
     """With the scores in place of X. None for an empty chunk."""
     if (n_rows := len(chunk.y)) == 0:
         return None
     scores = host.scores(_from_block(chunk.X), theta, np.float64, columns, n_jobs=1)
-    return Chunk(scores, read_y(chunk.y), inputs.as_weights(chunk.sample_weight, n_rows))
+    return RowInputs(scores, read_y(chunk.y), inputs.as_weights(chunk.sample_weight, n_rows))
 
 
 def scores(
