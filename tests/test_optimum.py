@@ -36,6 +36,11 @@ def problem(loss, table, m, n, seed=0):
     return X, reference.targets(loss, tables.signal(rng, X), rng)
 
 
+def row_span(X):
+    """A ridge keeps the coefficients in the span of the rows, where a wide problem is small."""
+    return np.linalg.qr(X.T, mode="r").T
+
+
 @pytest.mark.parametrize("table", tables.ALL)
 @pytest.mark.parametrize("loss", reference.SMOOTH + reference.KINKED)
 def test_every_loss_on_awkward_columns(loss, table):
@@ -95,9 +100,7 @@ def test_a_diagonal_start_does_not_overlook_two_nearly_equal_columns():
 @pytest.mark.parametrize("n", [60, 400, 5000])
 def test_more_columns_than_rows_with_ridge(loss, table, n):
     X, y = problem(loss, table, 40, n)
-    # A ridge keeps the coefficients in the span of the rows, where the problem is small.
-    rotated = np.linalg.qr(X.T, mode="r").T
-    assert_optimal(loss, X, y, 0.1, best=reference.optimum(loss, rotated, y, 0.1))
+    assert_optimal(loss, X, y, 0.1, best=reference.optimum(loss, row_span(X), y, 0.1))
 
 
 @pytest.mark.parametrize("n", [60, 400, 5000])
@@ -272,6 +275,13 @@ def test_a_wild_start_still_ends_at_the_optimum(loss, start):
     wild = np.random.default_rng(0).random(usual.coef.shape) * start
     result = gdfast.fit(X, y, loss=loss, alpha=1e-3, coef_init=wild)
     assert result.objective == pytest.approx(usual.objective, rel=1e-3 if loss == "hinge" else 1e-8)
+    # The reference solves a hinge as a linear program, which has no ridge.
+    l1_ratio = float(loss == "hinge")
+    if l1_ratio:
+        result = gdfast.fit(X, y, loss=loss, alpha=1e-3, l1_ratio=1, coef_init=wild)
+    reached = reference.objective(loss, X, y, reference.parameters(result), 1e-3, l1_ratio)
+    best = reference.optimum(loss, X, y, 1e-3, l1_ratio)
+    assert reached <= best * (1 + reference.promised_gap(loss))
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.01])
@@ -307,5 +317,5 @@ def test_hinge_with_one_overwhelming_weight(seed):
 
 def test_a_slow_diagonal_gives_way_to_a_factor():
     X, y = problem("poisson", tables.far_out_rows, 200, 450)
-    best = gdfast.fit(X, y, loss="poisson", alpha=1e-3).objective
+    best = reference.optimum("poisson", row_span(X), y, 1e-3)
     assert_optimal("poisson", sparse.csr_array(X), y, 1e-3, best=best)

@@ -1,6 +1,7 @@
 """When runs stop, what they record, and how they fail."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -91,7 +92,6 @@ def test_noise_around_a_perfect_start_is_no_blow_up(regression):
     assert result.coef == pytest.approx(w, abs=0.1)
 
 
-@pytest.mark.filterwarnings("ignore::gdfast.ConvergenceWarning")
 @pytest.mark.parametrize("batch_size", [None, 1, 32])
 @pytest.mark.parametrize("optimizer", ["gd", "momentum", "nesterov", "adagrad", "rmsprop", "adam"])
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "poisson", "quantile"])
@@ -99,12 +99,17 @@ def test_a_named_method_gets_a_stable_step_on_raw_data(loss, optimizer, batch_si
     rng = np.random.default_rng(0)
     X = tables.raw_units(rng, 300, 4)
     y = reference.targets(loss, tables.signal(rng, X), rng)
-    best = gdfast.fit(X, y, loss=loss).objective
-    result = gdfast.fit(X, y, loss=loss, optimizer=optimizer, batch_size=batch_size)
-    assert result.objective <= best * 1.01
-    assert not result.converged or result.objective <= best * (
-        1.001 if loss == "quantile" else 1 + 1e-8
-    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", gdfast.ConvergenceWarning)
+        result = gdfast.fit(X, y, loss=loss, optimizer=optimizer, batch_size=batch_size)
+    reached = reference.objective(loss, X, y, reference.parameters(result))
+    gap, promised = reached / reference.optimum(loss, X, y) - 1, reference.promised_gap(loss)
+    assert gap <= 0.01
+    # The verdict is right both ways, but for the slack in gdfast's own estimate of the optimum.
+    assert gap <= promised if result.converged else gap > promised / 2
+    assert len(caught) == (not result.converged)
+    if batch_size is None and loss == "squared_error":
+        assert result.converged
 
 
 def test_a_named_method_that_falls_short_says_so(regression):
