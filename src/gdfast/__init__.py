@@ -6,6 +6,7 @@ from gdfast import losses, optimizers, schedules
 from gdfast.errors import ConvergenceWarning, DivergenceError
 from gdfast.fitting import fit, gradient
 from gdfast.minimizing import minimize
+from gdfast.persistence import empty_model
 from gdfast.result import FitResult, FitState, MinimizeResult, MinimizeState
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ __all__ = [
     "Ridge",
     "SGDClassifier",
     "SGDRegressor",
+    "empty_model",
     "fit",
     "gradient",
     "losses",

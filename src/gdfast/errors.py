@@ -13,7 +13,26 @@ T = TypeVar("T")
 
 
 class DivergenceError(ArithmeticError):
-    """A run blew up. `stable_step` is a learning rate that would not, where one is known."""
+    """A run blew up. It keeps `epoch` and `stable_step` as attributes.
+
+    Parameters
+    ----------
+    message : str
+        What happened, and what to do.
+    epoch : int, default=0
+        The epoch in which it did.
+    stable_step : float or None, default=None
+        A learning rate that would not blow up, where one is known.
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> try:
+    ...     gdfast.minimize(lambda x: (x @ x, 2 * x), [1.0], learning_rate=1.5)
+    ... except gdfast.DivergenceError as error:
+    ...     print(round(error.stable_step, 6))
+    0.5
+    """
 
     def __init__(self, message: str, epoch: int = 0, stable_step: float | None = None) -> None:
         super().__init__(message)
@@ -22,7 +41,17 @@ class DivergenceError(ArithmeticError):
 
 
 class ConvergenceWarning(UserWarning):
-    """The result is not the optimum. The message says why."""
+    """The result is not the optimum. The message says why.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import gdfast
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     result = gdfast.fit([[-1.0], [1.0]], [0, 1], loss="log_loss")
+    >>> caught[0].category.__name__, result.stop_reason
+    ('ConvergenceWarning', 'no_finite_optimum')
+    """
 
 
 def check_number(

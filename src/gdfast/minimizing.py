@@ -26,7 +26,7 @@ from gdfast.solvers.automatic import DEFAULT_TOL
 
 ValueAndGradient = Callable[[Any], tuple[Any, Any]]
 _BURST_ENTRIES, _BURST_SECONDS = 1 << 16, 1e-3
-_NUDGE = 1e-4
+_DIFFERENCE_STEP = 1e-4
 _POWER_ITERATIONS = 10
 
 
@@ -43,10 +43,51 @@ def minimize(
     callback: Callable[[MinimizeState], Any] | None = None,
     verbose: bool = False,
 ) -> MinimizeResult:
-    """Descend on a function that returns its value and its gradient at an array shaped like `x0`.
+    """Descend on any function, with `fit`'s update rules, schedules and stopping rules.
 
-    The other arguments are `fit`'s, and an epoch is one step. Without a `learning_rate`, the step
-    comes from the curvature at `x0`, which suits functions that curve no more sharply elsewhere.
+    An epoch is one step.
+
+    Parameters
+    ----------
+    value_and_grad : callable
+        Takes a float64 array shaped like `x0`, which it may keep or change. Returns the function's
+        value there, and its gradient in the same shape.
+    x0 : float or array of any shape
+        The starting point, which is not modified.
+    optimizer : str or Optimizer, default="auto"
+        A rule from `gdfast.optimizers`, or its name. "auto" is "gd".
+    learning_rate : float, Schedule or None, default=None
+        None takes the step from the curvature at `x0`, which suits functions that curve no more
+        sharply elsewhere.
+    max_iter : int, default=1000
+        The most steps.
+    tol : float or None, default=1e-09
+        As for `fit` with a named step.
+    target_loss, step_tol : float or None, default=None
+        As for `fit`.
+    callback : callable or None, default=None
+        Called with a `MinimizeState` after each step. A true result stops the run.
+    verbose : bool, default=False
+        As for `fit`.
+
+    Returns
+    -------
+    MinimizeResult
+        The last point as `x`, shaped like `x0`, with the record of the run.
+
+    Raises
+    ------
+    DivergenceError
+        If the run blows up.
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> def bowl(x):
+    ...     return ((x - 3) ** 2).sum(), 2 * (x - 3)
+    >>> result = gdfast.minimize(bowl, [0, 0], learning_rate=0.1)
+    >>> result.x.round(9), result.converged
+    (array([3., 3.]), True)
     """
     x0 = inputs.as_numbers("x0", x0)
     if not x0.size:
@@ -154,11 +195,11 @@ class _FunctionRun(explicit.Run):
         origin = self.gradient(self.start)
         if not np.isfinite(origin).all():
             raise ValueError("value_and_grad returns NaN or infinity at x0")
-        nudge = _NUDGE * max(float(np.abs(self.start).max()), 1.0)
+        spacing = _DIFFERENCE_STEP * max(float(np.abs(self.start).max()), 1.0)
         direction = np.random.default_rng(0).normal(size=origin.shape)
         for _ in range(_POWER_ITERATIONS):
-            moved = self.start + direction * (nudge / np.linalg.norm(direction))
-            direction = (self.gradient(moved) - origin) / nudge
+            moved = self.start + direction * (spacing / np.linalg.norm(direction))
+            direction = (self.gradient(moved) - origin) / spacing
             if not 0 < np.linalg.norm(direction) < np.inf:
                 return None
         step = 1.0 / float(np.linalg.norm(direction))

@@ -7,6 +7,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 import gdfast
 from gdfast.persistence import FORMAT_VERSION
@@ -30,6 +31,19 @@ def fitted_models():
     models["FitResult"] = gdfast.fit(*base_data(), loss=gdfast.losses.Huber(2.0))
     models["MinimizeResult"] = gdfast.minimize(lambda x: (x @ x, 2 * x), [1.0], learning_rate=0.1)
     return models
+
+
+def other_streams():
+    """Streams with the parts of the state that only some data brings about."""
+    X, y = base_data()
+    shifted = X * [1, 1e3, 1] + [50, 0, 0]
+    far_out = np.where(np.arange(len(X))[:, None] == 150, [1e10, 0, 0], X)
+    for rows in (X, shifted, far_out):
+        yield gdfast.SGDRegressor("huber").partial_fit(X, y).partial_fit(rows, y)
+        yield gdfast.SGDRegressor("poisson").fit(X, abs(y)).partial_fit(rows, abs(y))
+        yield gdfast.SGDClassifier("log_loss").fit(rows, y > 5).partial_fit(X, y > 5)
+    wide = sparse.random_array((len(y), 600), density=0.05, format="csr", rng=0)
+    yield gdfast.SGDClassifier().partial_fit(wide, y > 5, classes=[False, True])
 
 
 def answer(model):

@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 
 from gdfast import fitting, loading
 from gdfast.arrays import Array
-from gdfast.estimators import fits, parameters, probabilities, tables
+from gdfast.estimators import descriptions, fits, parameters, probabilities, tables
 from gdfast.estimators.fits import Fit
 from gdfast.estimators.tables import Table
 from gdfast.loading import Dataset, inputs, labels
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass_transform(eq_default=False)
 def estimator(cls: type[T]) -> type[T]:
-    """Give `cls` a constructor that stores its annotated parameters, as a dataclass's does."""
+    """Give `cls` a constructor for its annotated parameters, and complete its docstrings."""
     dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
     # It must not remain a dataclass: Dask hashes and copies those by their fields alone, which
     # would drop the fitted attributes.
@@ -38,6 +38,9 @@ def estimator(cls: type[T]) -> type[T]:
         "__dataclass_params__",
     ):
         delattr(cls, name)
+    methods = inspect.getmembers(cls, inspect.isfunction)
+    for described in (cls, *(inspect.unwrap(f) for name, f in methods if name[0] != "_")):
+        descriptions.fill_in(described)
     return cls
 
 
@@ -173,12 +176,36 @@ class LinearModel(Storable, BaseEstimator):
 
 class Sparsifiable(LinearModel):
     def sparsify(self) -> Self:
-        """Store `coef_` as a CSR array."""
+        """Store `coef_` as a CSR array, which is smaller if an L1 penalty has left it mostly zero.
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).sparsify().coef_.format
+        'csr'
+        """
         self.coef_ = sparse.csr_array(self._dense_coef())
         return self
 
     def densify(self) -> Self:
-        """Store `coef_` as a NumPy array."""
+        """Store `coef_` as a NumPy array again, after `sparsify`.
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).sparsify().densify().coef_.round(2)
+        array([[0.96]])
+        """
         self._require_fit()
         if sparse.issparse(self.coef_):
             self.coef_ = self.coef_.toarray()
@@ -192,14 +219,48 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return tags
 
     def predict(self, X: Any) -> Any:
-        """The predicted mean: X @ coef_.T + intercept_, or its exponential under a log link."""
+        """Predict the mean: X @ coef_.T + intercept_, or its exponential under a log link.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, targets)
+            float32 if X and `coef_` both are.
+
+        Examples
+        --------
+        >>> from gdfast import LinearRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+        >>> LinearRegression().fit(X, y).predict([[10.0]]).round(6)
+        array([21.])
+        """
         return self._predictions(self._scores(X))
 
     def _predictions(self, scores: Any) -> Any:
         return scores[:, 0] if np.ndim(self.coef_) == 1 else scores
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of y's variance that the predictions explain."""
+        """Measure R^2, the share of y's variance that the predictions explain.
+
+        Parameters
+        ----------
+        {X/new, y/targets, sample_weight}
+
+        Returns
+        -------
+        float
+            1 at best, and below 0 if y's mean predicts better. Several targets are averaged.
+
+        Examples
+        --------
+        >>> from gdfast import Ridge
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+        >>> round(Ridge(alpha=5.0).fit(X, y).score(X, y), 6)
+        0.75
+        """
         from sklearn.metrics import r2_score
 
         return self._evaluate(r2_score, inputs.as_numbers, X, y, sample_weight)
@@ -209,12 +270,46 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
     classes_: Array
 
     def decision_function(self, X: Any) -> Any:
-        """Each class's score or, for two classes, that of the second."""
+        """Compute the scores X @ coef_.T + intercept_.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (rows,) for two classes, or else (rows, classes)
+            Each class's score or, for two classes, that of the second.
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).decision_function([[0.0], [3.0]]).round(2)
+        array([-1.44,  1.44])
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Any:
-        """The class with the highest score."""
+        """Predict the class with the highest score.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Labels from `classes_`.
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).predict([[0.5], [9.0]]).tolist()
+        ['no', 'yes']
+        """
         return self._predictions(self._scores(X))
 
     def _inverse_link(self) -> Callable[[Array], Array]:
@@ -223,19 +318,72 @@ class LinearClassifier(ClassifierMixin, Sparsifiable):
 
     @available_if(lambda model: model._inverse_link())
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each of `classes_`."""
+        """Estimate the probability of each class.
+
+        `SGDClassifier` has this method only under "log_loss", "modified_huber" and "multinomial".
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            In the order of `classes_`. Each row sums to one.
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).predict_proba([[3.0]]).round(2)
+        array([[0.19, 0.81]])
+        """
         return loading.map_rows(self._inverse_link(), self._scores(X))
 
     @available_if(lambda model: model._inverse_link())
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of `predict_proba`."""
+        """Take the logarithm of `predict_proba`, where the model has that method.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            Minus infinity where a probability is zero.
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).predict_log_proba([[1.5]]).round(2)
+        array([[-0.69, -0.69]])
+        """
         return loading.map_rows(probabilities.logarithm, self.predict_proba(X))
 
     def _predictions(self, scores: Any) -> Any:
         return loading.map_rows(functools.partial(_best_class, self.classes_), scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose class is predicted."""
+        """Measure the accuracy of `predict`.
+
+        Parameters
+        ----------
+        {X/new, y/labels, sample_weight}
+
+        Returns
+        -------
+        float
+            The weighted share of the rows whose class is predicted.
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> LogisticRegression().fit(X, y).score(X, ["no", "yes", "yes", "yes"])
+        0.75
+        """
         from sklearn.metrics import accuracy_score
 
         return self._evaluate(accuracy_score, labels.as_labels, X, y, sample_weight)

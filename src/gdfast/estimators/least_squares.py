@@ -35,7 +35,32 @@ class _LeastSquares(LinearRegressor):
 class LinearRegression(_LeastSquares):
     """Minimise |y - Xw - b|^2. Among equally good coefficients, return those of least norm.
 
-    Takes the parameters of `sklearn.linear_model.LinearRegression`, and `device`.
+    Parameters
+    ----------
+    {fit_intercept, copy_X}
+    tol : float, default=1e-06
+        The share of the largest singular value, 1e-7 at least, above which one counts for `rank_`.
+        The fit uses every direction that float64 resolves, and takes a `tol` below 1e-9 as its
+        relative distance to the optimum.
+    {n_jobs, positive, device}
+
+    Attributes
+    ----------
+    {coef_/targets, intercept_/targets}
+    singular_ : ndarray of shape (min(rows, columns),)
+        The singular values of X, weighted and, with an intercept, centred; good to 1e-8 of the
+        largest. Only for dense X in memory, and not under `positive`.
+    rank_ : int
+        How many of them `tol` counts.
+    {n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import LinearRegression
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> model = LinearRegression().fit(X, y)
+    >>> model.coef_.round(6), model.rank_
+    (array([2.]), 1)
     """
 
     _: KW_ONLY
@@ -47,7 +72,23 @@ class LinearRegression(_LeastSquares):
     device: str | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one target, or each column of y."""
+        """Fit one target, or each column of y.
+
+        Parameters
+        ----------
+        {X, y/targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import LinearRegression
+        >>> X, y = [[0.0], [1.0], [2.0]], [1.0, 3.0, 99.0]
+        >>> LinearRegression().fit(X, y, sample_weight=[1, 1, 0]).coef_.round(6)
+        array([2.])
+        """
         table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         dataset = self._load(table, y, sample_weight, _LOSS)
         fit = self._optimum(dataset, _LOSS, self._penalty(0.0), None, fits.epoch_limit(None))
@@ -72,9 +113,30 @@ def _each_alpha(name: str, value: Any) -> None:
 
 @estimator
 class Ridge(_LeastSquares):
-    """Minimise |y - Xw - b|^2 + alpha |w|_2^2, where `alpha` may be one number for each target.
+    """Minimise |y - Xw - b|^2 + alpha |w|_2^2.
 
-    Takes the parameters of `sklearn.linear_model.Ridge`, and `device`.
+    Parameters
+    ----------
+    alpha : float or array of shape (targets,), default=1.0
+        The strength of the penalty, zero or more, against the sum of squares rather than the mean.
+    {fit_intercept, copy_X}
+    max_iter : int or None, default=None
+        The most iterations, if it is below 1000. Otherwise the solver gets at least 10,000.
+    {tol, solver, positive, random_state/unused, device}
+
+    Attributes
+    ----------
+    {coef_/targets, intercept_/targets}
+    n_iter_ : ndarray of shape (targets,)
+        The iterations of the longest run, repeated for each target.
+    {solver_, n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import Ridge
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+    >>> Ridge(alpha=5.0).fit(X, y).coef_.round(6)
+    array([1.])
     """
 
     _checks: ClassVar = {
@@ -97,7 +159,23 @@ class Ridge(_LeastSquares):
     device: str | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one target, or each column of y."""
+        """Fit one target, or each column of y.
+
+        Parameters
+        ----------
+        {X, y/targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import Ridge
+        >>> X, Y = [[-1.0], [1.0]], [[-4.0, -4.0], [4.0, 4.0]]
+        >>> Ridge(alpha=[2.0, 6.0]).fit(X, Y).coef_.round(6).tolist()
+        [[2.0], [1.0]]
+        """
         table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         alphas = np.ravel(self.alpha).tolist()
         targets = [y] if len(alphas) == 1 else tables.target_columns(y)
@@ -118,9 +196,25 @@ class Ridge(_LeastSquares):
 
 @estimator
 class ElasticNet(_LeastSquares):
-    """Minimise mean(y - Xw - b)^2 / 2 + alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|_2^2 / 2).
+    """Minimise mean((y - Xw - b)^2) / 2 + alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|_2^2 / 2).
 
-    Takes the parameters of `sklearn.linear_model.ElasticNet`, and `device`.
+    Parameters
+    ----------
+    {alpha, l1_ratio, fit_intercept, precompute, max_iter, copy_X, tol, warm_start, positive}
+    {random_state/unused, selection, device}
+
+    Attributes
+    ----------
+    {coef_/targets, intercept_/targets}
+    {n_iter_/each, dual_gap_}
+    {n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import ElasticNet
+    >>> X, y = [[-1.0, 1.0], [-1.0, -1.0], [1.0, 1.0], [1.0, -1.0]], [-2.5, -3.5, 3.5, 2.5]
+    >>> ElasticNet(alpha=2.0).fit(X, y).coef_.round(6).tolist()
+    [1.0, 0.0]
     """
 
     __metadata_request__fit: ClassVar = {"check_input": metadata_routing.UNUSED}
@@ -140,7 +234,26 @@ class ElasticNet(_LeastSquares):
     device: str | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        """Fit one target, or each column of y. Input is checked whatever `check_input` says."""
+        """Fit one target, or each column of y.
+
+        Parameters
+        ----------
+        {X, y/targets, sample_weight}
+        check_input : bool, default=True
+            No effect, since input is always checked.
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import Lasso
+        >>> X, y = [[-1.0, 1.0], [-1.0, -1.0], [1.0, 1.0], [1.0, -1.0]], [-2.5, -3.5, 3.5, 2.5]
+        >>> model = Lasso(warm_start=True)
+        >>> [model.set_params(alpha=a).fit(X, y).coef_.round(6).tolist() for a in (1.0, 0.25)]
+        [[2.0, 0.0], [2.75, 0.25]]
+        """
         table, y = self._read(X, y, sample_weight), tables.read_targets(y)
         penalty = self._penalty(self.alpha, self.l1_ratio)
         targets = tables.target_columns(y)
@@ -165,7 +278,33 @@ class ElasticNet(_LeastSquares):
 
     @staticmethod
     def path(X: Any, y: Any, **options: Any) -> tuple[Array, ...]:
-        """scikit-learn's own `enet_path`."""
+        """Call scikit-learn's own `enet_path`, which fits no intercept.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (rows, columns)
+            The rows.
+        {y/targets}
+        **options
+            The keywords of `sklearn.linear_model.enet_path`.
+
+        Returns
+        -------
+        alphas : ndarray of shape (alphas,)
+            The penalties, in falling order.
+        coefs : ndarray of shape (columns, alphas) or (targets, columns, alphas)
+            The coefficients under each.
+        dual_gaps : ndarray of shape (alphas,)
+            The duality gap of each fit.
+
+        Examples
+        --------
+        >>> from gdfast import ElasticNet
+        >>> X, y = [[-1.0, 1.0], [-1.0, -1.0], [1.0, 1.0], [1.0, -1.0]], [-2.5, -3.5, 3.5, 2.5]
+        >>> alphas, coefs, _ = ElasticNet.path(X, y, alphas=[1.0, 2.0])
+        >>> alphas, coefs[0].round(2)
+        (array([2., 1.]), array([1.  , 1.67]))
+        """
         from sklearn.linear_model import enet_path
 
         return enet_path(X, y, **options)
@@ -173,9 +312,25 @@ class ElasticNet(_LeastSquares):
 
 @estimator
 class Lasso(ElasticNet):
-    """Minimise mean(y - Xw - b)^2 / 2 + alpha |w|_1.
+    """Minimise mean((y - Xw - b)^2) / 2 + alpha |w|_1.
 
-    Takes the parameters of `sklearn.linear_model.Lasso`, and `device`.
+    Parameters
+    ----------
+    {alpha, fit_intercept, precompute, copy_X, max_iter, tol, warm_start, positive}
+    {random_state/unused, selection, device}
+
+    Attributes
+    ----------
+    {coef_/targets, intercept_/targets}
+    {n_iter_/each, dual_gap_}
+    {n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import Lasso
+    >>> X, y = [[-1.0, 1.0], [-1.0, -1.0], [1.0, 1.0], [1.0, -1.0]], [-2.5, -3.5, 3.5, 2.5]
+    >>> Lasso(alpha=1.0).fit(X, y).coef_.round(6).tolist()
+    [2.0, 0.0]
     """
 
     alpha: float = 1.0

@@ -18,8 +18,40 @@ _MAX_ITER = 100
 class LogisticRegression(LinearClassifier):
     """Minimise C sum(log loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|_2^2 / 2.
 
-    Takes the parameters of `sklearn.linear_model.LogisticRegression`, and `device`. `alpha` is
-    1 / C, its name from scikit-learn 1.10 on.
+    With more than two classes the loss is the multinomial one.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1", "elasticnet", "deprecated"} or None, default="deprecated"
+        The default leaves the penalty to `C` and `l1_ratio`. None overrules `C` and means no
+        penalty, and "l1" or "l2" overrules `l1_ratio`.
+    C : float, default=1.0
+        The loss's weight against the penalty. It is positive, and infinity means no penalty.
+    alpha : float, default=1.0
+        1 / C, which replaces `C` from scikit-learn 1.10 on. Set only one of the two.
+    {l1_ratio}
+    dual : bool, default=False
+        No effect.
+    {tol, fit_intercept}
+    intercept_scaling : float, default=1
+        No effect, since the intercept is not penalised.
+    {class_weight, random_state/unused, solver, max_iter, verbose, warm_start, n_jobs, device}
+
+    Attributes
+    ----------
+    {classes_, coef_/labels, intercept_}
+    n_iter_ : ndarray of shape (1,)
+        The solver's iterations.
+    {solver_, n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import LogisticRegression
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = LogisticRegression().fit(X, y)
+    >>> model.coef_.shape, round(model.score(X, y), 2)
+    ((3, 4), 0.97)
     """
 
     _checks: ClassVar = {
@@ -50,7 +82,24 @@ class LogisticRegression(LinearClassifier):
     device: str | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one score for two classes, or one for each of more."""
+        """Fit one score for two classes, or one for each of more.
+
+        Parameters
+        ----------
+        {X, y/labels, sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import LogisticRegression
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> model = LogisticRegression().fit(X, y)
+        >>> model.classes_.tolist(), model.coef_.round(2)
+        (['no', 'yes'], array([[0.96]]))
+        """
         table = self._read(X, y, sample_weight)
         if self.C != 1 and self.alpha != 1:
             raise ValueError("set either C or alpha, which is 1 / C, but not both")
@@ -69,3 +118,7 @@ class LogisticRegression(LinearClassifier):
         self.classes_, self.n_iter_ = labels.classes, np.array([fit.n_iter], np.int32)
         self.solver_ = "gdfast"
         return self
+
+    def _migrate(self, version: int) -> None:
+        if version == 1 and hasattr(self, "n_iter_"):
+            self.solver_ = "gdfast"

@@ -30,10 +30,30 @@ _INVERSE_LINKS: dict[type, Callable[[Array], Array]] = {
 class SGDRegressor(LinearRegressor, SGDModel):
     """Minimise mean(loss) + alpha * penalty, for one target or several.
 
-    By default `fit` returns the optimum and `partial_fit` needs no scaler. With `eta0` or one of
-    scikit-learn's schedules, both run its per-sample algorithm. Takes the parameters of
-    `sklearn.linear_model.SGDRegressor`, and `gdfast.fit`'s losses, `optimizer`, `batch_size`,
-    `n_jobs` and `device`.
+    By default `fit` returns the optimum and `partial_fit` needs no scaler. With a step, which
+    `eta0` or `learning_rate` names, both run scikit-learn's per-sample algorithm, unless
+    `optimizer` or `batch_size` names another method. docs/scikit-learn.md has the cases.
+
+    Parameters
+    ----------
+    loss : str or Loss, default="squared_error"
+        "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive", "quantile",
+        "poisson", "gamma", "tweedie", or a regression loss from `gdfast.losses`.
+    {penalty/sgd, alpha, l1_ratio/sgd, fit_intercept, max_iter/sgd, tol/sgd, shuffle, verbose}
+    {epsilon, n_jobs, random_state, learning_rate, eta0, power_t, early_stopping}
+    {validation_fraction, n_iter_no_change, warm_start, average, optimizer, batch_size, device}
+
+    Attributes
+    ----------
+    {coef_/targets, intercept_, n_iter_/sgd, t_, n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import SGDRegressor
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, scaled=False)
+    >>> round(SGDRegressor().fit(X, y).score(X, y), 3)
+    0.518
     """
 
     _usual_schedule = "invscaling"
@@ -71,7 +91,23 @@ class SGDRegressor(LinearRegressor, SGDModel):
         intercept_init: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Fit one target, or each column of y."""
+        """Fit one target, or each column of y.
+
+        Parameters
+        ----------
+        {X, y/targets, coef_init, intercept_init, sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import SGDRegressor
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [1.0, 3.0, 5.0, 7.0]
+        >>> SGDRegressor().fit(X, y).coef_.round(2)
+        array([2.])
+        """
         table, y, loss = self._read(X, y, sample_weight), tables.read_targets(y), self._loss()
         tasks, n_outputs = self._tasks(y, sample_weight)
         start = self._start(table, n_outputs, coef_init, intercept_init)
@@ -79,7 +115,23 @@ class SGDRegressor(LinearRegressor, SGDModel):
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn from each of these rows once. If that fails, the model stays as it was."""
+        """Learn from each of these rows once. If that fails, the model stays as it was.
+
+        Parameters
+        ----------
+        {X, y/targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import SGDRegressor
+        >>> model = SGDRegressor().partial_fit([[0.0], [1.0]], [1.0, 3.0])
+        >>> model.partial_fit([[2.0], [3.0]], [5.0, 7.0]).coef_.round(2)
+        array([2.])
+        """
         table, y = self._read_chunk(X, y, sample_weight), tables.read_targets(y)
         tasks, n_outputs = self._tasks(y, sample_weight)
         self._partial_fit(table, tasks, self._loss(), n_outputs)
@@ -112,8 +164,30 @@ class SGDRegressor(LinearRegressor, SGDModel):
 class SGDClassifier(LinearClassifier, SGDModel):
     """Minimise mean(loss) + alpha * penalty, for each class against the rest.
 
-    `loss="multinomial"` fits all classes together. Otherwise as `SGDRegressor`, with the
-    parameters of `sklearn.linear_model.SGDClassifier`.
+    It chooses its method as `SGDRegressor` does.
+
+    Parameters
+    ----------
+    loss : str or loss, default="hinge"
+        "hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", "multinomial", or an
+        object from `gdfast.losses`. "multinomial" fits all classes together. A regression loss
+        without a log link is fitted to targets of 1 and -1.
+    {penalty/sgd, alpha, l1_ratio/sgd, fit_intercept, max_iter/sgd, tol/sgd, shuffle, verbose}
+    {epsilon, n_jobs, random_state, learning_rate, eta0, power_t, early_stopping}
+    {validation_fraction, n_iter_no_change, class_weight, warm_start, average, optimizer}
+    {batch_size, device}
+
+    Attributes
+    ----------
+    {classes_, coef_/labels, intercept_, n_iter_/sgd, t_}
+    {n_features_in_, feature_names_in_, history_}
+
+    Examples
+    --------
+    >>> from gdfast import SGDClassifier
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+    >>> SGDClassifier("log_loss", alpha=0.25).fit(X, y).predict_proba([[3.0]]).round(2)
+    array([[0.19, 0.81]])
     """
 
     _usual_schedule = "optimal"
@@ -152,7 +226,23 @@ class SGDClassifier(LinearClassifier, SGDModel):
         intercept_init: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Fit one score for two classes, or one for each of more."""
+        """Fit one score for two classes, or one for each of more.
+
+        Parameters
+        ----------
+        {X, y/labels, coef_init, intercept_init, sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import SGDClassifier
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> SGDClassifier().fit(X, y).predict([[0.5], [2.5]]).tolist()
+        ['no', 'yes']
+        """
         table, labels = self._read(X, y, sample_weight), Labels.of(y)
         loss = self._loss_for(labels)
         start = self._start(table, len(_positives(labels)), coef_init, intercept_init)
@@ -162,9 +252,28 @@ class SGDClassifier(LinearClassifier, SGDModel):
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from each of these rows once. The first call must list all the `classes`.
+        """Learn from each of these rows once. If that fails, the model stays as it was.
 
-        If that fails, the model stays as it was.
+        Parameters
+        ----------
+        {X, y/labels}
+        classes : array of shape (classes,) or None, default=None
+            Every label that the stream will hold. The first call needs it; later ones may omit it.
+        {sample_weight}
+
+        Returns
+        -------
+        {self}
+
+        Examples
+        --------
+        >>> from gdfast import SGDClassifier
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+        >>> model = SGDClassifier()
+        >>> for _ in range(20):
+        ...     model = model.partial_fit(X, y, classes=["no", "yes"])
+        >>> model.predict([[0.0], [3.0]]).tolist()
+        ['no', 'yes']
         """
         table = self._read_chunk(X, y, sample_weight)
         if self.class_weight == "balanced":
