@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import sklearn
+from dask.base import tokenize
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -42,3 +43,10 @@ def test_metadata_routing_delivers_the_weights():
         pipeline.fit(X, y, sample_weight=weights)
     assert_same_model(pipeline[-1], Lasso().fit(X, y, weights), 0)
     assert "check_input" not in Lasso().get_metadata_routing().fit.requests
+
+
+def test_dask_tells_apart_fits_with_the_same_parameters():
+    """It would hash a dataclass by its fields alone."""
+    X, y = base_data()
+    first, same, other = (tokenize(Ridge().fit(X, target)) for target in (y, y, -y))
+    assert first == same != other
