@@ -7,31 +7,27 @@ curvature itself, so there a Newton step keeps the model at the optimum of all t
 
 Three safeguards keep SGD near the optimum of all rows when a column changes midway: `jumps`
 deals with the moment of the change, `history` with the rows before it, and `far_out` with single
-values. `summary`, `prior` and `fallback` deal with a start from `fit`. `divergence` is the last
-resort.
+values. `summary` and `prior` deal with a start from `fit`. `restarts` are the last resort.
 """
 
 import math
-from typing import NamedTuple
 
 from gdfast.arrays import Array
 from gdfast.backends.online import (
     averaged_sgd,
     coordinates,
-    divergence,
-    fallback,
     far_out,
     history,
     jumps,
     least_squares,
-    moments,
     prior,
+    restarts,
+    tally,
 )
 from gdfast.backends.online.pieces import Piece, pieces
 from gdfast.backends.online.state import Stream
 from gdfast.backends.online.summary import Summary, summarize
 from gdfast.backends.rows import Rows
-from gdfast.kernels.sparse import Csr
 from gdfast.losses import BaseLoss, Hinge, Perceptron
 from gdfast.penalty import Penalty
 
@@ -39,99 +35,79 @@ __all__ = ["Stream", "Summary", "learn", "summarize"]
 
 
 def learn(
-    before: Stream, rows: Rows, loss: BaseLoss, penalty: Penalty, fit_intercept: bool
+    stream: Stream, rows: Rows, loss: BaseLoss, penalty: Penalty, fit_intercept: bool
 ) -> tuple[Stream, Array]:
-    """The stream after these rows, in order, and its model. `before` stays as it is."""
+    """Take the stream through these rows, in order. Return it and its model."""
     rows.check_small_batches()
     # From zero, where the perceptron's loss is least, nothing would set the size of a step.
     loss = Hinge() if isinstance(loss, Perceptron) else loss
-    stream = before.copy()
     stream.regroup(loss)
-    call = _Call(stream, rows, loss, penalty, fit_intercept)
+    stream.fit_intercept = fit_intercept
     exact = loss.quadratic and stream.knows_covariance and not penalty.l1
-    for piece in (piece for chunk in rows.in_order() for piece in pieces(chunk, stream)):
-        if stream.n_rows == 0 and stream.fitted:
-            prior.adopt(stream, piece, loss, penalty, fit_intercept)
-        if stream.n_rows == 0 and stream.prior_rows:
-            prior.drop_if_refuted(stream, piece, loss)
-        if stream.n_rows == 0 and fit_intercept:
-            coordinates.anchor(stream, piece, loss)
+    for piece in (piece for chunk in rows.in_order() for piece in pieces(chunk, stream, loss)):
+        if stream.n_rows == 0:
+            prior.begin(stream, piece, penalty)
         if stream.fitted:
             prior.correlate(stream)
-        (call.solve if exact else call.descend)(piece)
-    if exact:
-        return stream, stream.unscaled(stream.average())
-    return stream, stream.unscaled(far_out.corrected(stream, history.blended_average(stream)))
+        (_solve if exact else _descend)(stream, piece, penalty, rows)
+        stream.steps_done += len(piece.y)
+    theta = (
+        stream.average() if exact else far_out.corrected(stream, history.blended_average(stream))
+    )
+    return stream, stream.unscaled(theta, sparsify=True)
 
 
-class _Call(NamedTuple):
-    """One call of `learn`, and what it does with each piece of its rows."""
+def _solve(stream: Stream, piece: Piece, penalty: Penalty, rows: Rows) -> None:
+    """Recursive least squares."""
+    before, (stream.moments, errors) = stream.moments, tally.with_errors(stream, piece)
+    _check_finite(stream, piece, rows)
+    least_squares.step(stream, piece, before, errors, penalty.l2)
+    if stream.n_rows >= stream.renewal_due or stream.precision.size:
+        coordinates.renew(stream, piece, penalty, decorrelate=False)
+        stream.renewed = stream.past = None  # They belong with SGD's coordinates.
+    stream.age += len(piece.y)
 
-    stream: Stream
-    rows: Rows
-    loss: BaseLoss
-    penalty: Penalty
-    fit_intercept: bool
 
-    def solve(self, piece: Piece) -> None:
-        """Recursive least squares."""
-        stream = self.stream
-        untallied, errors = dict(vars(stream)), moments.tally_errors(stream, piece)
-        self._count(piece)
-        least_squares.step(stream, untallied, piece, errors, self.penalty.l2, self.fit_intercept)
-        if stream.n_rows >= stream.renewal_due or stream.precision.size:
-            self._renew(piece, decorrelate=False)
-            stream.renewed = stream.past = ()  # They belong with SGD's coordinates.
-        stream.advance(len(piece.y))
+def _descend(stream: Stream, piece: Piece, penalty: Penalty, rows: Rows) -> None:
+    """Averaged SGD, in coordinates that already suit the piece."""
+    before, visits, decorrelate = stream.moments, stream.visits, stream.knows_covariance
+    if decorrelate:
+        stream.moments = tally.with_products(before, piece)
+    else:
+        centered, moments, stored = tally.centered_copy(piece, before.center)
+        stream.moments, stream.visits = before.plus(moments), visits + stored
+    _check_finite(stream, piece, rows)
 
-    def descend(self, piece: Piece) -> None:
-        """Averaged SGD, in coordinates that already suit the piece."""
-        stream, untallied = self.stream, dict(vars(self.stream))
-        center, decorrelate = stream.center, stream.knows_covariance
-        if decorrelate:
-            moments.tally_products(stream, piece)
-        else:
-            centered = moments.tally_squares(stream, piece)
-        self._count(piece)
+    jumped = jumps.detected(stream)
+    if jumped and jumps.worth_locating(stream, piece):
+        stream.moments, stream.visits, middle = before, visits, len(piece.y) // 2
+        for half in (piece.part(0, middle), piece.part(middle, len(piece.y))):
+            _descend(stream, half, penalty, rows)
+        return
+    due = stream.n_rows >= stream.renewal_due or (decorrelate and not stream.precision.size)
+    if stream.fallback:
+        restarts.fall_back_if_costly(stream, piece, jumped)
+    if jumped:
+        jumps.adapt(stream, piece)
+    else:
+        history.review(stream)
+    restarts.reset_if_diverged(stream, piece)
+    if jumped or due:
+        coordinates.renew(stream, piece, penalty, decorrelate)
+        far_out.prune(stream)
 
-        jumped = jumps.detected(stream)
-        if jumped and jumps.worth_locating(stream, piece):
-            vars(stream).update(untallied)
-            for half in piece.halves():
-                self.descend(half)
-            return
-        due = stream.n_rows >= stream.renewal_due or (decorrelate and not stream.precision.size)
-        if stream.fallback:
-            fallback.review(stream, piece, self.loss, jumped)
-        if jumped:
-            jumps.adapt(stream, piece, self.loss, self.fit_intercept)
-        else:
-            history.review(stream, self.fit_intercept)
-        divergence.review(stream, piece, self.loss)
-        if jumped or due:
-            self._renew(piece, decorrelate)
-            stream.renewed = (stream.weight, stream.first, stream.second)
-            far_out.prune(stream)
+    if decorrelate:
+        excess = averaged_sgd.batch_steps(stream, piece)
+    else:
+        if stream.center is not before.center:
+            centered = tally.centered_copy(piece, stream.center)[0]
+        excess = averaged_sgd.row_steps(stream, piece, centered)
+    stream.age += len(piece.y)
+    if excess.any():
+        far_out.tally(stream, piece, excess)
 
-        if decorrelate:
-            excess = averaged_sgd.batch_steps(stream, piece, self.loss, self.fit_intercept)
-        else:
-            if stream.center is not center:
-                centered, _ = moments.centered_copy(piece, stream.center)
-            excess = averaged_sgd.row_steps(stream, centered, piece, self.loss, self.fit_intercept)
-        stream.advance(len(piece.y))
-        if excess.any():
-            far_out.tally(stream, piece, excess, self.loss)
 
-    def _count(self, piece: Piece) -> None:
-        """Check a tallied piece, and add it to the totals."""
-        if not math.isfinite(self.stream.second.sum() + piece.y.sum()):
-            self.rows.check_finite()
-            raise ValueError("X or y has values too large to square in float64; rescale them")
-        self.stream.n_rows += len(piece.y)
-        self.stream.weight += float(piece.weights.sum())
-
-    def _renew(self, piece: Piece, decorrelate: bool) -> None:
-        if self.fit_intercept:
-            coordinates.recenter(self.stream, sparse=isinstance(piece.X, Csr))
-        coordinates.rescale(self.stream, self.penalty, decorrelate)
+def _check_finite(stream: Stream, piece: Piece, rows: Rows) -> None:
+    if not math.isfinite(stream.moments.second.sum() + piece.y.sum()):
+        rows.check_finite()
+        raise ValueError("X or y has values too large to square in float64; rescale them")

@@ -18,21 +18,18 @@ from gdfast.kernels.block import compile_slopes, new_block
 from gdfast.kernels.dense import RowMajor
 from gdfast.kernels.fused import Data
 from gdfast.kernels.sparse import Csr
-from gdfast.losses import BaseLoss
 
 
-def row_steps(
-    stream: Stream, centered: RowMajor | Csr, piece: Piece, loss: BaseLoss, fit_intercept: bool
-) -> Array:
+def row_steps(stream: Stream, piece: Piece, centered: RowMajor | Csr) -> Array:
     data, block = _step_data(stream, centered, piece), new_block(len(stream.theta), 1)
-    pace = _pace(stream, piece, fit_intercept)
-    kernels.row_steps(data, compile_slopes(loss), block, pace, stream.theta, stream.lag)
+    pace = _pace(stream, piece)
+    kernels.row_steps(data, compile_slopes(piece.loss), block, pace, stream.theta, stream.lag)
     return pace.excess
 
 
-def batch_steps(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> Array:
+def batch_steps(stream: Stream, piece: Piece) -> Array:
     n, n_outputs, layout = len(stream.center), len(stream.theta), host_matrix(piece.X, 1).layout
-    pace = _pace(stream, piece, fit_intercept)
+    pace = _pace(stream, piece)
     length = min(kernels.batch_length(stream.age, stream.dimension), len(piece.y))
     batch = kernels.Batch(
         length,
@@ -45,7 +42,7 @@ def batch_steps(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: boo
     kernels.batch_steps(
         _step_data(stream, layout.values, piece),
         (layout.stride, 1) if isinstance(layout, RowMajor) else (1, layout.stride),
-        compile_slopes(loss),
+        compile_slopes(piece.loss),
         new_block(n_outputs, length),
         pace,
         batch,
@@ -57,16 +54,16 @@ def batch_steps(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: boo
 
 def _step_data(stream: Stream, X: Any, piece: Piece) -> Data:
     """Weights average 1 over the stream."""
-    return Data(X, piece.y, piece.weights * (stream.n_rows / stream.weight))
+    return Data(X, piece.y, piece.weights * (stream.n_rows / stream.moments.weight))
 
 
-def _pace(stream: Stream, piece: Piece, fit_intercept: bool) -> kernels.Pace:
+def _pace(stream: Stream, piece: Piece) -> kernels.Pace:
     return kernels.Pace(
         age=stream.age,
         rows_met=min(stream.age, stream.n_rows - len(piece.y)),
         n_rows=stream.n_rows,
         dimension=stream.dimension,
-        intercept=float(fit_intercept),
+        intercept=float(stream.fit_intercept),
         scale=stream.scale,
         decay=stream.decay,
         recent=stream.recent,

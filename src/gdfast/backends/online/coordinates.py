@@ -4,31 +4,27 @@ import numpy as np
 from scipy.linalg import lapack
 
 from gdfast.arrays import Array
-from gdfast.backends.online.matrices import cholesky, mirrored, nonzero, outer
-from gdfast.backends.online.pieces import Piece, leading_row
+from gdfast.backends.online.moments import cholesky, mirrored, nonzero
+from gdfast.backends.online.pieces import Piece
 from gdfast.backends.online.state import Stream
-from gdfast.losses import BaseLoss
+from gdfast.kernels.sparse import Csr
 from gdfast.penalty import Penalty
 
 _GROWTH = 1.5  # Renewals grow rare as the moments settle.
 _NEAR_THE_MEAN = 0.1  # A squared distance, in the columns' standard deviations.
 
 
-def anchor(stream: Stream, piece: Piece, loss: BaseLoss) -> None:
-    """Centre on the first row, so that no offset swamps the moments, and start near y."""
-    stream.center = leading_row(piece.X)
-    stream.theta[:, -1] += stream.theta[:, :-1] @ stream.center
-    if stream.age == 0 and not stream.theta.any():
-        stream.theta[:, -1] = loss.constant_score(piece.y)
-
-
-def rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
+def renew(stream: Stream, piece: Piece, penalty: Penalty, decorrelate: bool) -> None:
     """Choose coordinates for the moments so far, and carry the parameters over to them."""
-    variance = np.maximum(stream.squares / stream.weight, 0.0)
+    if stream.fit_intercept:
+        _recenter(stream, sparse=isinstance(piece.X, Csr))
+    moments = stream.renewed = stream.moments
+    variance = np.maximum(moments.squares / moments.weight, 0.0)
 
     curvature = stream.curvature()
     ridge = np.full(len(variance), penalty.l2)
-    average, stream.negligible = stream.unscaled(stream.average())[:, :-1], np.empty(0)
+    average = stream.unscaled(stream.average(), sparsify=True)[:, :-1]
+    stream.negligible = np.empty(0)
     if penalty.l1:  # The parabola that touches |w| at the present coefficient stands in for it.
         stream.negligible = 0.5 * stream.score_error() / np.sqrt(stream.n_rows * nonzero(variance))
         ridge += penalty.l1 / np.maximum(np.abs(average).max(axis=0), stream.negligible)
@@ -39,7 +35,7 @@ def rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
     stream.scale, stream.decay = scale, ridge * scale**2
     stream.precision, squared_length = np.empty((0, 0)), float(variance @ scale**2)
     if decorrelate:
-        covariance = stream.second * np.outer(scale / stream.weight, scale)
+        covariance = moments.second * np.outer(scale / moments.weight, scale)
         stream.precision = _precision(covariance, stream.chance_correlation())
         stream.stiffness = float(min(curvature, stream.precision.diagonal() @ stream.decay))
         squared_length = float(np.vdot(stream.precision, covariance))
@@ -51,18 +47,17 @@ def rescale(stream: Stream, penalty: Penalty, decorrelate: bool) -> None:
     stream.renewal_due = _GROWTH * stream.n_rows
 
 
-def recenter(stream: Stream, sparse: bool) -> None:
+def _recenter(stream: Stream, sparse: bool) -> None:
     """Move the center to the mean, unless it is near, and the moments and the intercept with it."""
-    move = stream.first / stream.weight
-    variance = stream.squares / stream.weight - move**2
+    moments = stream.moments
+    move = moments.first / moments.weight
+    variance = moments.squares / moments.weight - move**2
     if sparse:  # Centring fills a column in, so leave it to those that are over half full.
         move = np.where((stream.center + move) ** 2 > variance, move, -stream.center)
     near = np.sum(move**2 / variance, where=move != 0) < _NEAR_THE_MEAN and (variance >= 0).all()
     if near and stream.renewal_due:  # At first the center is a row, which must not be stored.
         return
-    first, second = stream.first - stream.weight * move, stream.second
-    stream.second = second - outer(move, stream.first, second) - outer(first, move, second)
-    stream.first, stream.center = first, stream.center + move
+    stream.moments = moments.moved(move)
     for parameters in (stream.theta, stream.lag):
         parameters[:, -1] += (parameters[:, :-1] * stream.scale) @ move
 

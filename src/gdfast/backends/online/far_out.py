@@ -1,4 +1,4 @@
-"""The pull of far-out values on their columns' coefficients.
+"""Far-out values, whose leverage holds their columns' coefficients down.
 
 One such value can decide a coefficient of the optimum. SGD meets it once, and the rows after it
 lead the coefficient back to where that row's loss is enormous. So a column that has had any keeps
@@ -8,16 +8,14 @@ is held to where that balances the parabola which stands for the other rows.
 The table is a sum, like the moments: no row is kept, as a stored model would give it away.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import special
 
 from gdfast.arrays import Array
 from gdfast.backends.online import history
-from gdfast.backends.online.matrices import solve
+from gdfast.backends.online.moments import solve
 from gdfast.backends.online.pieces import Piece, evaluated, row_losses
-from gdfast.backends.online.state import Stream
+from gdfast.backends.online.state import SlopeTables, Stream
 from gdfast.kernels import online as kernels
 from gdfast.kernels.block import SLOPE
 from gdfast.losses import BaseLoss, LogLoss, Multinomial
@@ -29,24 +27,11 @@ _LEVERAGE, _NEAREST = 0.25, 3.0
 _MOST_COLUMNS = 64  # With a table. It also bounds the values tabulated for a piece.
 _ORDINARY = 20.0  # Typical rows' losses. Noise seldom costs one row more.
 _STEEPEST = 1e100  # Stands in for a slope that overflowed, and leaves room for sums.
-#: What a table's coefficients add to the score of the furthest value, in typical errors. Rungs
-#: are close because an exponential loss changes much between two of them.
-_RUNG = 2.0**0.25
-_RUNGS = _RUNG ** np.arange(-12, 52)
-_LADDER = np.concatenate([-_RUNGS[::-1], [0.0], _RUNGS])
-
-
-class Pulls(NamedTuple):
-    """A table for each of a few columns, in the user's units."""
-
-    columns: Array
-    reach: Array  # The furthest value's distance from the center, rounded up to a rung.
-    squares: Array  # The weighted sum of the values' squared distances.
-    units: Array  # A table's coefficients are its unit times the ladder.
-    slopes: Array  # [column, output, rung]
-
-    def take(self, which: Array) -> "Pulls":
-        return Pulls(*(field[which] for field in self))
+#: What a table's coefficients add to the score of the furthest value, in typical errors. The grid
+#: is fine because an exponential loss changes much between two points.
+_RATIO = 2.0**0.25
+_HALF_GRID = _RATIO ** np.arange(-12, 52)
+_GRID = np.concatenate([-_HALF_GRID[::-1], [0.0], _HALF_GRID])
 
 
 def threshold(stream: Stream) -> float:
@@ -54,7 +39,7 @@ def threshold(stream: Stream) -> float:
     return min(_FAR_OUT**2, max(_LEVERAGE * stream.n_rows, _NEAREST**2))
 
 
-def tally(stream: Stream, piece: Piece, excess: Array, loss: BaseLoss) -> None:
+def tally(stream: Stream, piece: Piece, excess: Array) -> None:
     """Add the far-out values of the rows with the most `excess` to their columns' tables."""
     rows = np.flatnonzero(excess)
     rows = rows[np.argsort(-excess[rows])[:_MOST_COLUMNS]]
@@ -67,13 +52,13 @@ def tally(stream: Stream, piece: Piece, excess: Array, loss: BaseLoss) -> None:
     # harmless whatever becomes of the rest. That would wrong values that explain a target together.
     scores = np.where(far, 0.0, X) @ w + theta[:, -1]
     together = far.sum(axis=1) > 1
-    far[together & (row_losses(loss, scores, y) > _ORDINARY * stream.mean_loss())] = False
+    far[together & (row_losses(piece.loss, scores, y) > _ORDINARY * stream.mean_loss())] = False
     i, j = np.nonzero(far)
     if not i.size:
         return
     furthest = np.argsort(-squares[i, j])[:_MOST_COLUMNS]
     i, j = i[furthest], j[furthest]
-    _tabulate(stream, columns[j], X[i, j], piece.weights[rows[i]], scores[i], y[i], loss)
+    _tabulate(stream, columns[j], X[i, j], piece.weights[rows[i]], scores[i], y[i], piece.loss)
 
 
 def tally_extremes(stream: Stream, extremes: Array, loss: BaseLoss) -> None:
@@ -85,13 +70,13 @@ def tally_extremes(stream: Stream, extremes: Array, loss: BaseLoss) -> None:
         x, columns = extremes[sides, columns][furthest], columns[furthest]
         scores = np.tile(stream.theta[:, -1], (len(x), 1))
         y = loss.mean(scores + (stream.theta[:, columns] * stream.scale[columns] * x).T)
-        weights = np.full(len(x), stream.weight / stream.n_rows)
+        weights = np.full(len(x), stream.moments.weight / stream.n_rows)
         _tabulate(stream, columns, x, weights, scores, y, loss)
 
 
 def rounded(x: Array) -> Array:
-    """Away from zero to a rung, which gives no value away."""
-    return np.sign(x) * _RUNG ** np.ceil(np.log(np.abs(x)) / np.log(_RUNG))
+    """Away from zero to the grid, which gives no value away."""
+    return np.sign(x) * _RATIO ** np.ceil(np.log(np.abs(x)) / np.log(_RATIO))
 
 
 def _tabulate(
@@ -104,22 +89,21 @@ def _tabulate(
     loss: BaseLoss,
 ) -> None:
     """Add centred values of these columns, whose rows have `scores` without them."""
-    pulls, at = _with_room(stream, columns, x)
-    slopes = _slopes(loss, scores, y, np.outer(x * pulls.units[at], _LADDER))
-    np.add.at(pulls.slopes, at, (weights * x)[:, None, None] * slopes)
-    np.add.at(pulls.squares, at, weights * x**2)
-    stream.pulls = tuple(pulls)
+    tables, at = _with_room(stream, columns, x)
+    slopes = _slopes(loss, scores, y, np.outer(x * tables.units[at], _GRID))
+    np.add.at(tables.slopes, at, (weights * x)[:, None, None] * slopes)
+    np.add.at(tables.squares, at, weights * x**2)
+    stream.tables = tables
     prune(stream)
 
 
 def prune(stream: Stream) -> None:
     """Keep the tables whose values lie furthest out in the present coordinates."""
-    if stream.pulls:
-        pulls = Pulls(*stream.pulls)
-        squares = _squared_deviations(stream, pulls.columns, pulls.reach)
+    if tables := stream.tables:
+        squares = _squared_deviations(stream, tables.columns, tables.extent)
         kept = np.argsort(-squares)[:_MOST_COLUMNS]
         kept = kept[squares[kept] > threshold(stream)]
-        stream.pulls = tuple(pulls.take(kept)) if kept.size else ()
+        stream.tables = SlopeTables(*(field[kept] for field in tables)) if kept.size else None
 
 
 def _squared_deviations(stream: Stream, columns: Array, centered: Array) -> Array:
@@ -128,49 +112,49 @@ def _squared_deviations(stream: Stream, columns: Array, centered: Array) -> Arra
     return (centered * stream.scale[columns]) ** 2 * often
 
 
-def _with_room(stream: Stream, columns: Array, x: Array) -> tuple[Pulls, Array]:
+def _with_room(stream: Stream, columns: Array, x: Array) -> tuple[SlopeTables, Array]:
     """A copy of the tables that suits these values of these columns, and where each belongs."""
-    old = Pulls(*stream.pulls) if stream.pulls else None
+    old = stream.tables
     every = np.union1d(columns, old.columns) if old else np.unique(columns)
-    at, (reach, squares) = every.searchsorted(columns), np.zeros((2, len(every)))
-    np.maximum.at(reach, at, rounded(np.abs(x)))
-    slopes = np.zeros((len(every), len(stream.theta), len(_LADDER)))
-    pulls = Pulls(every, reach, squares, stream.score_error() / reach, slopes)
+    at, (extent, squares) = every.searchsorted(columns), np.zeros((2, len(every)))
+    np.maximum.at(extent, at, rounded(np.abs(x)))
+    slopes = np.zeros((len(every), len(stream.theta), len(_GRID)))
+    tables = SlopeTables(every, extent, squares, stream.score_error() / extent, slopes)
     if old:
         was = every.searchsorted(old.columns)
-        finer = np.maximum(reach[was] / old.reach, 1.0)
-        reach[was], squares[was], slopes[was] = old.reach * finer, old.squares, old.slopes
-        pulls.units[was] = old.units / finer
+        finer = np.maximum(extent[was] / old.extent, 1.0)
+        extent[was], squares[was], slopes[was] = old.extent * finer, old.squares, old.slopes
+        tables.units[was] = old.units / finer
         for k in np.flatnonzero(finer > 1.0):
-            slopes[was[k]] = [np.interp(_LADDER / finer[k], _LADDER, s) for s in old.slopes[k]]
-    return pulls, at
+            slopes[was[k]] = [np.interp(_GRID / finer[k], _GRID, s) for s in old.slopes[k]]
+    return tables, at
 
 
 def _slopes(loss: BaseLoss, scores: Array, y: Array, moves: Array) -> Array:
-    """The loss's slopes[row, output, rung] when one of scores[row] moves by moves[row, rung]."""
+    """The loss's slopes[row, output, point] when one of scores[row] moves by moves[row, point]."""
     n_rows, n_outputs = scores.shape
     if isinstance(loss, Multinomial):  # In one score, it is the log loss of that class's odds.
         total = special.logsumexp(scores, axis=1, keepdims=True)
         rest = np.log(np.maximum(-np.expm1(scores - total), np.finfo(float).eps))
         loss, scores, y = LogLoss(), scores - total - rest, 1.0 * (y == np.arange(n_outputs))
     moved = (scores[:, :, None] + moves[:, None]).reshape(-1, 1)
-    slopes = evaluated(loss, moved, np.repeat(y, len(_LADDER))[:, None])[SLOPE]
+    slopes = evaluated(loss, moved, np.repeat(y, len(_GRID))[:, None])[SLOPE]
     return np.nan_to_num(slopes).clip(-_STEEPEST, _STEEPEST).reshape(n_rows, n_outputs, -1)
 
 
 def corrected(stream: Stream, theta: Array) -> Array:
     """Parameters in the stream's coordinates, moved as far as the far-out values demand."""
-    if not stream.pulls:
+    tables, precision = stream.tables, stream.precision
+    if not tables:
         return theta
-    pulls, precision = Pulls(*stream.pulls), stream.precision
-    columns, scale = pulls.columns, stream.scale[pulls.columns]
+    columns, scale = tables.columns, stream.scale[tables.columns]
     # The other rows' scatter, less what other columns can take over.
-    scatter = np.maximum(stream.squares[columns] - pulls.squares, 0.0)
+    scatter = np.maximum(stream.moments.squares[columns] - tables.squares, 0.0)
     if precision.size:
         scatter /= precision[columns, columns]
     stiffness = stream.curvature() / stream.known_share * scatter
     scaled, bounds = theta.take(columns, axis=1), np.empty((2, len(theta), len(columns)))
-    if not kernels.bracket(scaled * scale, stiffness, pulls.units, _LADDER, pulls.slopes, bounds):
+    if not kernels.bracket(scaled * scale, stiffness, tables.units, _GRID, tables.slopes, bounds):
         return theta
 
     theta, (low, high) = theta.copy(), bounds / scale

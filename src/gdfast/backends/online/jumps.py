@@ -8,11 +8,10 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends.online import history, prior
-from gdfast.backends.online.matrices import JITTER, diagonal, solve
-from gdfast.backends.online.pieces import Piece, row_losses, shortest_piece
+from gdfast.backends.online.moments import JITTER, diagonal, solve
+from gdfast.backends.online.pieces import Piece, shortest_piece
 from gdfast.backends.online.state import Stream
 from gdfast.kernels import online as kernels
-from gdfast.losses import BaseLoss
 
 #: Growth in variance since the last renewal. A steady trend reaches 3 by the next one.
 _JUMP = 2.5
@@ -33,9 +32,9 @@ def detected(stream: Stream) -> bool:
     if not stream.knows_covariance:
         return _jumped_columns(stream).size > 0
     largest, squared_length = kernels.scaled_variances(
-        stream.second, stream.renewed[-1], stream.scale, stream.precision
+        stream.moments.second, stream.renewed.second, stream.scale, stream.precision
     )
-    return max(largest, squared_length / stream.dimension) > _JUMP * stream.weight
+    return max(largest, squared_length / stream.dimension) > _JUMP * stream.moments.weight
 
 
 def worth_locating(stream: Stream, piece: Piece) -> bool:
@@ -44,20 +43,15 @@ def worth_locating(stream: Stream, piece: Piece) -> bool:
     return len(piece.y) >= 2 * shortest and _in_a_common_column(stream)
 
 
-def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> None:
+def adapt(stream: Stream, piece: Piece) -> None:
     """Shrink the coefficients that the piece refutes, and restart the average if it is outdated."""
-    X, weights = piece.matrix(), piece.weights * (stream.n_rows / stream.weight)
-
-    def total_loss(theta: Array) -> float:
-        w = theta[:, :-1] * stream.scale
-        scores = X @ w.T + (theta[:, -1] - w @ stream.center)
-        return float(weights @ row_losses(loss, scores, piece.y))
-
-    carried, typical = history.blended_average(stream), stream.mean_loss()
-    typical *= prior.margin(stream, piece)
+    assert stream.renewed
+    usual = stream.mean_loss() * prior.margin(stream, piece)
+    typical = usual * stream.moments.weight / stream.n_rows  # For a row of the mean weight.
+    carried = history.blended_average(stream)
     shrunk = _shrunk(stream, carried)
-    carried_loss, shrunk_loss, mirrored_loss = map(
-        total_loss, (carried, shrunk, 2 * shrunk - carried)
+    carried_loss, shrunk_loss, mirrored_loss = (
+        piece.total_loss(stream.unscaled(each)) for each in (carried, shrunk, 2 * shrunk - carried)
     )
     refuted = carried_loss > shrunk_loss + _HARM * typical
     # A label, or a count of zero, bears out a huge score's sign but not its size. The next such
@@ -69,12 +63,11 @@ def adapt(stream: Stream, piece: Piece, loss: BaseLoss, fit_intercept: bool) -> 
         return
 
     jumped = _jumped_columns(stream)
-    outdated = refuted or carried_loss > _SURPRISE * typical * weights.sum()
+    outdated = refuted or carried_loss > _SURPRISE * usual * piece.weights.sum()
     if outdated and stream.prior_rows:
-        growth = prior.absorb(stream, *stream.renewed)
-        stream.renewed = tuple(growth * sums for sums in stream.renewed)
+        stream.renewed = prior.absorb(stream, stream.renewed)
         shrunk = _shrunk(stream, carried)
-    history.set_aside(stream, carried, jumped, fit_intercept)
+    history.set_aside(stream, carried, jumped)
     if refuted:
         stream.theta, stream.lag = shrunk, np.zeros_like(shrunk)
     if outdated:
@@ -86,9 +79,9 @@ def _in_a_common_column(stream: Stream) -> bool:
 
 
 def _jumped_columns(stream: Stream) -> Array:
-    growth = stream.squares * stream.scale**2
-    columns = np.flatnonzero(growth > _JUMP * stream.weight)
-    return columns[stream.is_common(columns) | (growth[columns] > _RARE_JUMP * stream.weight)]
+    growth, weight = stream.moments.squares * stream.scale**2, stream.moments.weight
+    columns = np.flatnonzero(growth > _JUMP * weight)
+    return columns[stream.is_common(columns) | (growth[columns] > _RARE_JUMP * weight)]
 
 
 def _shrunk(stream: Stream, theta: Array) -> Array:
@@ -97,8 +90,8 @@ def _shrunk(stream: Stream, theta: Array) -> Array:
     With old and new moments A and B, the coefficients w become B⁻¹ A w. That is a product, so
     nothing cancels, however large the jump.
     """
-    weight, _, second = stream.renewed
-    old, new = second / weight, stream.second / stream.weight
+    assert stream.renewed
+    old, new = (each.second / each.weight for each in (stream.renewed, stream.moments))
     w, shrunk = theta[:, :-1] * stream.scale, theta.copy()
     if stream.knows_covariance:
         # It leaves the coefficients alone in directions where the rows say little.

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from gdfast.arrays import Array
+from gdfast.backends.matrices import host_matrix
 from gdfast.backends.online.state import Stream
+from gdfast.backends.responses import Responses
 from gdfast.backends.rows import HostRows
 from gdfast.kernels.block import SCORE, TARGET, VALUE, apply_once, compile_slopes, new_block
 from gdfast.kernels.sparse import Csr
@@ -22,14 +24,22 @@ class Piece(NamedTuple):
     X: Any  # An array or, for a stream without a covariance, maybe a `Csr`.
     y: Array
     weights: Array
+    loss: BaseLoss
     n_threads: int
 
-    def halves(self) -> Iterator["Piece"]:
-        X, middle = self.X, len(self.y) // 2
-        for start, stop in ((0, middle), (middle, len(self.y))):
-            rows = slice(start, stop)
-            part = X._replace(indptr=X.indptr[start : stop + 1]) if isinstance(X, Csr) else X[rows]
-            yield Piece(part, self.y[rows], self.weights[rows], self.n_threads)
+    def part(self, start: int, stop: int) -> "Piece":
+        X, rows = self.X, slice(start, stop)
+        X = X._replace(indptr=X.indptr[start : stop + 1]) if isinstance(X, Csr) else X[rows]
+        return Piece(X, self.y[rows], self.weights[rows], self.loss, self.n_threads)
+
+    def as_rows(self, n_targets: int) -> HostRows:
+        y = np.ascontiguousarray(self.y[:, :n_targets])
+        return HostRows(host_matrix(self.X, self.n_threads), Responses(y, self.weights))
+
+    def total_loss(self, model: Array) -> float:
+        """For theta in the user's units."""
+        scores = self.matrix() @ model[:, :-1].T + model[:, -1]
+        return float(self.weights @ row_losses(self.loss, scores, self.y))
 
     def matrix(self) -> Any:
         """X as a NumPy or SciPy array."""
@@ -66,27 +76,22 @@ def shortest_piece(stream: Stream) -> int:
     return max(FIRST_PIECE, 2 * len(stream.center) if stream.knows_covariance else 0)
 
 
-def pieces(chunk: HostRows, stream: Stream) -> Iterator[Piece]:
+def pieces(chunk: HostRows, stream: Stream, loss: BaseLoss) -> Iterator[Piece]:
     """Pieces are short at first, while the coordinates change fast."""
     n, matrix, start = chunk.n_columns, chunk.matrix, 0
     # Each must outweigh the work on the state, and a copy should otherwise stay in the cache.
     entries = n if stream.knows_covariance else max(matrix.row_entries, 1)
     copied = matrix.is_sparse or not stream.knows_covariance
     budget = max(
-        _COPIED_ENTRIES if copied else _UNCOPIED_ENTRIES, _ENTRIES_PER_MOMENT * stream.second.size
+        _COPIED_ENTRIES if copied else _UNCOPIED_ENTRIES,
+        _ENTRIES_PER_MOMENT * stream.moments.second.size,
     )
+    X = matrix.layout if matrix.is_sparse and not stream.knows_covariance else matrix.X
+    whole = Piece(X, np.asarray(chunk.y, np.float64), chunk.row_weights, loss, matrix.n_threads)
     while start < matrix.n_rows:
         stop = start + max(min(stream.n_rows, int(budget / entries)), shortest_piece(stream))
-        if not matrix.is_sparse:
-            X = matrix.X[start:stop]
-        elif stream.knows_covariance:
-            X = matrix.X[start:stop].toarray()
-        else:
-            X = matrix.layout._replace(indptr=matrix.layout.indptr[start : stop + 1])
-        y, weights = np.asarray(chunk.y[start:stop], np.float64), chunk.responses.weights
-        weights = np.ones(len(y)) if weights is None else weights[start:stop]
-        yield Piece(X, y, weights, matrix.n_threads)
-        start = stop
+        piece, start = whole.part(start, stop), stop
+        yield piece._replace(X=piece.X.toarray()) if sparse.issparse(piece.X) else piece
 
 
 def evaluated(loss: BaseLoss, scores: Array, y: Array) -> Array:

@@ -6,14 +6,12 @@ and are taken to be like the stream's own rows until those turn unlike each othe
 
 import numpy as np
 
-from gdfast.arrays import Array
-from gdfast.backends.online import coordinates, fallback, far_out, history
-from gdfast.backends.online.matrices import diagonal, mirrored, outer
-from gdfast.backends.online.pieces import FIRST_PIECE, Piece, row_losses, shortest_piece
+from gdfast.backends.online import coordinates, far_out, history, restarts
+from gdfast.backends.online.moments import ColumnMoments
+from gdfast.backends.online.pieces import FIRST_PIECE, Piece, leading_row, shortest_piece
 from gdfast.backends.online.state import Stream
 from gdfast.backends.online.summary import Summary
-from gdfast.kernels.sparse import Csr
-from gdfast.losses import BaseLoss, LogLinkLoss
+from gdfast.losses import LogLinkLoss
 from gdfast.penalty import Penalty
 
 _ABSURD = 100.0  # Times the loss of scores that ignore X.
@@ -22,34 +20,35 @@ _PIECES_TO_CORRELATE = 4  # Of the shortest length.
 _ALIKE = 2.0  # The most that a column's deviations in two sets of rows differ by.
 
 
-def adopt(
-    stream: Stream, piece: Piece, loss: BaseLoss, penalty: Penalty, fit_intercept: bool
-) -> None:
+def begin(stream: Stream, piece: Piece, penalty: Penalty) -> None:
+    """Choose the first moments, and give up a starting point that is absurd on the first piece."""
+    if stream.fitted:
+        return _adopt(stream, piece, penalty)
+    constant = np.zeros_like(stream.theta)
+    constant[:, -1] = piece.loss.constant_score(piece.y)
+    if stream.prior_rows and len(piece.y) >= FIRST_PIECE:
+        start, blind = piece.total_loss(stream.theta), piece.total_loss(constant)
+        if start > _ABSURD * blind > 0.0:
+            stream.forget_model()
+    if stream.fit_intercept:  # Centre on the first row, so that no offset swamps the moments.
+        stream.begin_with(stream.moments._replace(center=leading_row(piece.X)))
+        if stream.age == 0 and not stream.theta.any():
+            stream.theta = constant
+
+
+def _adopt(stream: Stream, piece: Piece, penalty: Penalty) -> None:
     """Begin with the summary's moments. Columns count as uncorrelated if it does not say."""
     fitted = Summary(*stream.fitted)
-    stream.n_rows, stream.weight, stream.prior_rows = fitted.n_rows, fitted.weight, 0
-    stream.center = fitted.mean * fit_intercept
-    stream.theta[:, -1] += stream.theta[:, :-1] @ stream.center
-    move = fitted.mean - stream.center
-    stream.first = fitted.weight * move
-    stream.second = outer(stream.first, move, like=stream.second)
-    if correlated := fitted.scatter.ndim == 2:
-        stream.second += mirrored(fitted.scatter)
-    else:
-        diagonal(stream.second)[:] += fitted.scatter
-    stream.recent[:] = np.divide(fitted.errors, len(stream.recent))
-    if fit_intercept:
-        coordinates.recenter(stream, isinstance(piece.X, Csr))
-    stream.visits = np.full(len(move), float(fitted.n_rows))
-    if fitted.visits.size:
-        np.copyto(stream.visits, fitted.visits, where=stream.center == 0)
-    coordinates.rescale(stream, penalty, stream.knows_covariance)
-    stream.renewed = (stream.weight, stream.first, stream.second)
+    moments = fitted.moments(stream.knows_covariance)
+    stream.begin_with(moments if stream.fit_intercept else moments.moved(-fitted.mean))
+    stream.prior_rows, stream.recent[:] = 0, np.divide(fitted.errors, len(stream.recent))
+    stream.visits = fitted.visits if fitted.visits.size else stream.visits + fitted.n_rows
+    coordinates.renew(stream, piece, penalty, stream.knows_covariance)
     history.mark(stream)
-    if fitted.reach.size and isinstance(loss, LogLinkLoss):
-        far_out.tally_extremes(stream, fitted.reach + (fitted.mean - stream.center), loss)
-    fallback.prepare(stream, piece, fitted.score_unit, fit_intercept)
-    if correlated or not stream.knows_covariance:
+    if fitted.extremes.size and isinstance(piece.loss, LogLinkLoss):
+        far_out.tally_extremes(stream, fitted.extremes + (fitted.mean - stream.center), piece.loss)
+    restarts.prepare_fallback(stream, piece, fitted.score_unit)
+    if fitted.scatter.ndim == 2 or not stream.knows_covariance:
         stream.fitted = ()
 
 
@@ -61,30 +60,18 @@ def correlate(stream: Stream) -> None:
     fitted = Summary(*stream.fitted)
     if stream.n_rows - fitted.n_rows < _PIECES_TO_CORRELATE * shortest_piece(stream):
         return
-    own_weight, move = stream.weight - fitted.weight, stream.first / stream.weight
-    apart = stream.center - fitted.mean + move
-    own = stream.second - np.outer(stream.first, move) - np.diag(fitted.scatter)
-    own -= np.outer(apart, apart) * np.divide(fitted.weight * stream.weight, own_weight)
-    factors = np.sqrt(fitted.scatter / own.diagonal())
-    ratios = factors * np.sqrt(own_weight / fitted.weight)
+    own = stream.moments.plus(fitted.moments(full=True), copies=-1).centered()
+    factors = np.sqrt(fitted.scatter / own.squares)
+    ratios = factors * np.sqrt(own.weight / fitted.weight)
     factors[~(np.maximum(ratios, 1 / ratios) < _ALIKE)] = 0.0
-    products = np.nan_to_num(own) * np.outer(factors, factors)
+    products = np.nan_to_num(own.second) * np.outer(factors, factors)
     np.fill_diagonal(products, 0.0)
-    stream.second, stream.fitted, stream.renewal_due = stream.second + products, (), stream.n_rows
+    stream.moments = stream.moments._replace(second=stream.moments.second + products)
+    stream.fitted, stream.renewal_due = (), stream.n_rows
     if stream.renewed:
-        stream.renewed = (*stream.renewed[:-1], stream.renewed[-1] + products)
+        stream.renewed = stream.renewed._replace(second=stream.renewed.second + products)
     if stream.past:
-        past = history.Past(*stream.past)
-        stream.past = tuple(past._replace(scatter=past.scatter + products))
-
-
-def drop_if_refuted(stream: Stream, piece: Piece, loss: BaseLoss) -> None:
-    """Give up a starting point that is absurd on the first piece, as steps would take too long."""
-    scores = piece.matrix() @ stream.theta[:, :-1].T + stream.theta[:, -1]
-    constant = np.broadcast_to(loss.constant_score(piece.y), scores.shape)
-    start, blind = (piece.weights @ row_losses(loss, z, piece.y) for z in (scores, constant))
-    if len(piece.y) >= FIRST_PIECE and start > _ABSURD * blind > 0.0:
-        stream.forget_model()
+        stream.past = stream.past._replace(scatter=stream.past.scatter + products)
 
 
 def margin(stream: Stream, piece: Piece) -> float:
@@ -93,15 +80,9 @@ def margin(stream: Stream, piece: Piece) -> float:
     return _EARLY_MARGIN if early else 1.0
 
 
-def absorb(stream: Stream, weight: float, first: Array, second: Array) -> float:
-    """Add the prior rows to the moments, as like these sums from before a change.
-
-    Return the factor by which that multiplies the sums.
-    """
-    growth = 1.0 + stream.prior_rows / stream.n_rows
-    copies = (growth - 1.0) * stream.weight / weight
-    stream.first, stream.second = stream.first + copies * first, stream.second + copies * second
-    stream.weight, stream.visits = growth * stream.weight, growth * stream.visits
-    stream.n_rows, stream.prior_rows = stream.n_rows + stream.prior_rows, 0
-    stream.reviewed = ()
-    return 1.0 + copies
+def absorb(stream: Stream, before: ColumnMoments) -> ColumnMoments:
+    """Add the prior rows, as like those `before` a change, to the moments and to `before`."""
+    copies, stream.visits = stream.prior_rows / before.n_rows, stream.visits / stream.known_share
+    stream.moments = stream.moments.plus(before, copies)
+    stream.prior_rows, stream.reviewed = 0, None
+    return before.plus(before, copies)

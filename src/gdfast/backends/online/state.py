@@ -1,12 +1,14 @@
 """What is remembered of a stream between calls."""
 
+import copyreg
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdfast.arrays import Array
+from gdfast.backends.online.moments import ColumnMoments
 from gdfast.backends.rows import Rows
 from gdfast.kernels.online import AVERAGING_POWER
 from gdfast.losses import BaseLoss, Multinomial
@@ -20,48 +22,75 @@ _COMMON_SHARE, COMMON_VISITS = 0.125, (32, 128)
 _RESTART_AGE = 10
 
 
+class Past(NamedTuple):
+    """See the module `history`. It is in the user's units, which renewals leave alone."""
+
+    weight: float
+    mean: Array  # Zero without an intercept.
+    scatter: Array
+    coefficients: Array
+    scores: Array  # At the mean.
+
+
+class SlopeTables(NamedTuple):
+    """See the module `far_out`. One for each of a few columns, in the user's units."""
+
+    columns: Array
+    extent: Array  # The furthest value's distance from the center, rounded up to the grid.
+    squares: Array  # The weighted sum of the values' squared distances.
+    units: Array  # A table's coefficients are its unit times the grid.
+    slopes: Array  # [column, output, grid point]
+
+
+#: These fields are pickled as plain tuples, so that a stored model names no private class.
+_RECORDS: dict[str, Any] = {"past": Past, "tables": SlopeTables}
+_RECORDS |= dict.fromkeys(("moments", "renewed", "reviewed"), ColumnMoments)
+for _kind in _RECORDS.values():
+    copyreg.pickle(_kind, lambda record: (tuple, (tuple(record),)))
+
+
 @dataclass
 class Stream:
-    """Its arrays are replaced, never edited, but for those that `copy` copies."""
+    """It edits `theta`, `lag` and `recent`, which are its own copies, and replaces other arrays."""
 
+    moments: ColumnMoments
     #: Parameters for the rows (x - center) * scale.
     theta: Array
     lag: Array
-    center: Array
     scale: Array
     #: The rows behind the parameters, with those behind a starting point.
     steps_done: int
     #: See `Pace` and `Batch` in `kernels.online`. Only batches have a precision.
     age: int
-    dimension: float
     decay: Array
     recent: Array
-    precision: Array
-    stiffness: float
-    #: Weighted sums of x - center and of its products, or of its squares only.
-    first: Array
-    second: Array
-    #: The rows in which each column was stored, if there is no covariance.
     visits: Array
+    dimension: float = 1.0
+    precision: Array = field(default_factory=lambda: np.empty((0, 0)))
+    stiffness: float = 0.0
     #: Under L1, a coefficient below this counts as zero.
-    negligible: Array
+    negligible: Array = field(default_factory=lambda: np.empty(0))
     #: Those behind a starting point that are not in the moments; see the module `prior`.
-    prior_rows: int
-    n_rows: int = 0
-    weight: float = 0.0
+    prior_rows: int = 0
+    fit_intercept: bool = True
     renewal_due: float = 0.0
-    #: Sums over some rows, for the mean loss of scores of zero; see the module `divergence`.
+    #: Sums over some rows, for the mean loss of scores of zero; see the module `restarts`.
     null_loss: float = 0.0
     null_weight: float = 0.0
     suspect_rows: int = 0
-    #: `weight`, `first` and `second` when the coordinates of SGD were last chosen, if ever.
-    renewed: tuple[Any, ...] = ()
-    #: See the modules `prior`, `fallback`, `history` and `far_out`. Plain tuples suit pickles.
+    #: The moments when the coordinates of SGD were last chosen.
+    renewed: ColumnMoments | None = None
+    #: The common columns, and their moments, at the last `history.review`.
+    reviewed_columns: Any = None
+    reviewed: ColumnMoments | None = None
+    past: Past | None = None
+    tables: SlopeTables | None = None
+    #: See the modules `prior` and `restarts`.
     fitted: tuple[Any, ...] = ()
     fallback: tuple[Any, ...] = ()
-    past: tuple[Any, ...] = ()
-    reviewed: tuple[Any, ...] = ()
-    pulls: tuple[Array, ...] = ()
+
+    def __post_init__(self) -> None:
+        self.theta, self.lag, self.recent = map(np.array, (self.theta, self.lag, self.recent))
 
     @classmethod
     def starting_at(
@@ -70,22 +99,17 @@ class Stream:
         """`theta` stands for `steps_done` rows, of which `fitted` may hold a summary."""
         n = rows.n_columns
         few = n <= (_MOST_DENSE_COLUMNS if rows.sparse_entries is None else _MOST_SPARSE_COLUMNS)
+        zeros = np.zeros(n)
         return cls(
-            theta=theta,
+            ColumnMoments(0, 0.0, zeros, zeros, np.zeros((n, n)) if few else zeros),
+            theta,
             lag=np.zeros_like(theta),
-            center=np.zeros(n),
             scale=np.ones(n),
             steps_done=steps_done,
             age=steps_done,
-            dimension=1.0,
-            decay=np.zeros(n),
+            decay=zeros,
+            visits=zeros,
             recent=np.zeros((_n_groups(loss, theta), 2)),
-            precision=np.empty((0, 0)),
-            stiffness=0.0,
-            first=np.zeros(n),
-            second=np.zeros((n, n) if few else n),
-            visits=np.zeros(n),
-            negligible=np.empty(0),
             prior_rows=steps_done,
             fitted=fitted,
         )
@@ -93,17 +117,19 @@ class Stream:
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> "Stream":
         """From the fields that this release or an earlier one stored."""
-        if "age" in saved:
-            return cls(**saved)
-        # 0.1.0 never shortened the average, nor kept the moments of a renewal.
-        renewed = (saved["weight"], saved["first"], saved["second"])
-        age = saved["steps_done"]
-        return cls(**saved, age=age, prior_rows=age - saved["n_rows"], renewed=renewed)
+        saved = dict(saved)
+        if "age" not in saved:  # 0.1.0 never shortened the average, nor kept a renewal's moments.
+            moments, age = [saved.pop(name) for name in ColumnMoments._fields], saved["steps_done"]
+            saved.update(moments=moments, renewed=moments, age=age, prior_rows=age - moments[0])
+        records = {
+            name: kind._make(saved[name]) for name, kind in _RECORDS.items() if saved.get(name)
+        }
+        return cls(**saved | records)
 
-    def copy(self) -> "Stream":
-        stream = Stream(**vars(self))
-        stream.theta, stream.lag, stream.recent = map(np.array, (self.theta, self.lag, self.recent))
-        return stream
+    def begin_with(self, moments: ColumnMoments) -> None:
+        """Take the first moments, and move the intercept to their center."""
+        self.moments = moments
+        self.theta[:, -1] += self.theta[:, :-1] @ moments.center
 
     def regroup(self, loss: BaseLoss) -> None:
         """Follow a change to or from the multinomial loss, whose outputs share one loss."""
@@ -113,19 +139,19 @@ class Stream:
     def forget_model(self) -> None:
         """Start again from zero, in the same coordinates."""
         self.theta, self.lag, self.recent = map(np.zeros_like, (self.theta, self.lag, self.recent))
-        self.age, self.prior_rows, self.past, self.pulls, self.fallback = 0, 0, (), (), ()
+        self.age, self.prior_rows, self.past, self.tables, self.fallback = 0, 0, None, None, ()
 
-    def advance(self, n_steps: int) -> None:
-        self.steps_done += n_steps
-        self.age += n_steps
+    @property
+    def n_rows(self) -> int:
+        return self.moments.n_rows
+
+    @property
+    def center(self) -> Array:
+        return self.moments.center
 
     @property
     def knows_covariance(self) -> bool:
-        return self.second.ndim == 2
-
-    @property
-    def squares(self) -> Array:
-        return self.second.diagonal() if self.knows_covariance else self.second
+        return self.moments.second.ndim == 2
 
     @property
     def known_share(self) -> float:
@@ -150,12 +176,12 @@ class Stream:
         if (age := int(_RESTART_AGE * self.dimension)) < self.age:
             self.lag, self.age = self.lag * (age / self.age) ** AVERAGING_POWER, age
 
-    def unscaled(self, theta: Array) -> Array:
+    def unscaled(self, theta: Array, sparsify: bool = False) -> Array:
         """Parameters in these coordinates, as theta[output, column + 1] in the user's units."""
         model = theta.copy()
         w = model[:, :-1]
         w *= self.scale
-        if self.negligible.size:
+        if sparsify and self.negligible.size:
             w[np.abs(w) < self.negligible] = 0.0
         model[:, -1] -= w @ self.center
         return model

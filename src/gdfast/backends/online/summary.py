@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.backends.online import far_out, moments
-from gdfast.backends.online.matrices import diagonal, outer
+from gdfast.backends.online import far_out
+from gdfast.backends.online.moments import ColumnMoments, diagonal, mirrored
 from gdfast.backends.online.pieces import leading_row
 from gdfast.backends.online.state import COMMON_VISITS
 from gdfast.backends.rows import HostRows
@@ -21,8 +21,9 @@ from gdfast.penalty import Penalty
 _SAMPLE = 1024
 _FEW_ENTRIES = 1 << 17  # Reading this many costs no more than drawing a sample.
 _MOST_CORRELATED = 64  # The products of more columns would outweigh the model.
-_PULL = 6.0  # Standard errors of a sample's gradient, which chance does not reach.
+_SIGNIFICANT = 6.0  # Standard errors of a sample's gradient, which chance does not reach.
 _FALSE_ALARMS = 0.01  # The share of fits to pure noise that have a coefficient tiny by chance.
+_NONE = np.empty(0)
 
 
 class Summary(NamedTuple):
@@ -32,12 +33,19 @@ class Summary(NamedTuple):
     scatter: Array  # Weighted sums about the mean: of squares, or a lower triangle of products.
     visits: Array  # For sparse rows, those that store each column.
     #: Under an exponential loss, how far below and above the mean the values go, rounded outward.
-    reach: Array
+    extremes: Array
     #: The targets' deviation, or 1 where scores are logarithms or margins.
     score_unit: float
     sampled: bool
     #: The mean loss and the mean squared slope, each summed over the outputs.
     errors: tuple[float, float]
+
+    def moments(self, full: bool) -> ColumnMoments:
+        """With products if `full`. Those that were not measured are zero."""
+        second = self.scatter
+        if full:
+            second = mirrored(second) if second.ndim == 2 else np.diag(second)
+        return ColumnMoments(self.n_rows, self.weight, self.mean, np.zeros(len(second)), second)
 
 
 def summarize(
@@ -61,23 +69,20 @@ def _measure(
 ) -> Summary:
     """The sample's moments, scaled up to all rows."""
     X, sparse, n = sample.matrix.X, sample.matrix.is_sparse, rows.n_columns
-    (n_rows, total, _), (count, weight, _) = rows.weights, sample.weights
+    (n_rows, total, _), count = rows.weights, sample.weights.n_rows
     center = leading_row(sample.matrix.layout if sparse else X)
-    first, second = moments.about(center, sample, full=n <= _MOST_CORRELATED)
-    move = first / weight
-    mean, scatter = center + move, (second - outer(first, move, like=second)) * (total / weight)
-    visits: Array = np.empty(0)
-    reach: Array = np.empty(0)
-    if sparse:
-        visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count)
+    visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count) if sparse else _NONE
+    first, second = sample.column_moments(center, full=n <= _MOST_CORRELATED)
+    means = ColumnMoments(count, 1.0, center, first, second).centered()
+    mean, scatter, extremes = means.center, total * means.second, _NONE
     if isinstance(loss, LogLinkLoss):
         ends = [end.toarray().ravel() if sparse else end for end in (X.min(0), X.max(0))]
-        reach = far_out.rounded(ends - mean)
+        extremes = far_out.rounded(ends - mean)
     unit = 1.0
     if not isinstance(loss, BinaryLoss | Multinomial | LogLinkLoss):
         deviations = sample.y - sample.y.sum(axis=0) / count
         unit = math.sqrt(inner(deviations, deviations) / deviations.size)
-    return Summary(n_rows, total, mean, scatter, visits, reach, unit, count < n_rows, errors)
+    return Summary(n_rows, total, mean, scatter, visits, extremes, unit, count < n_rows, errors)
 
 
 def _misses_rows(
@@ -85,8 +90,8 @@ def _misses_rows(
 ) -> bool:
     """Whether far-out values outside the sample seem to hold a coefficient down.
 
-    Then the sample pulls at that coefficient or, if its column is of no use, leaves it unexplained
-    why the coefficient is far smaller than noise would make it.
+    Then the sample's gradient for that coefficient is far from zero or, if its column is of no use,
+    the coefficient is far smaller than noise would make it.
     """
     count, weight = len(sample.y), sample.weights.total
     squares = diagonal(summary.scatter)
@@ -97,7 +102,7 @@ def _misses_rows(
     w, variance = theta[:, columns], squares[columns] / summary.weight
     slopes = (sums.gradient[:, columns] - sums.gradient[:, -1:] * summary.mean[columns]) / weight
     noise = np.sqrt(variance * sums.squared_slope / weight)  # In one row's gradient.
-    pull = np.abs(penalty.steepest(w, slopes + penalty.l2 * w)) * np.sqrt(count)
+    steepest = np.abs(penalty.steepest(w, slopes + penalty.l2 * w)) * np.sqrt(count)
     stiffness = variance * sums.squared_slope / (2 * sums.loss) + penalty.l2
     size = np.where(w == 0, np.inf, np.abs(w) * stiffness) * np.sqrt(summary.n_rows)
-    return bool(((pull > _PULL * noise) | (size < _FALSE_ALARMS / w.size * noise)).any())
+    return bool(((steepest > _SIGNIFICANT * noise) | (size < _FALSE_ALARMS / w.size * noise)).any())
