@@ -70,20 +70,15 @@ def _solve(stream: Stream, piece: Piece, penalty: Penalty, rows: Rows) -> None:
 
 def _descend(stream: Stream, piece: Piece, penalty: Penalty, rows: Rows) -> None:
     """Averaged SGD, in coordinates that already suit the piece."""
-    before, visits, decorrelate = stream.moments, stream.visits, stream.knows_covariance
+    before, decorrelate = stream.moments, stream.knows_covariance
     if decorrelate:
         stream.moments = tally.with_products(before, piece)
     else:
         centered, moments, stored = tally.centered_copy(piece, before.center)
-        stream.moments, stream.visits = before.plus(moments), visits + stored
+        stream.moments, stream.visits = before.plus(moments), stream.visits + stored
     _check_finite(stream, piece, rows)
 
     jumped = jumps.detected(stream)
-    if jumped and jumps.worth_locating(stream, piece):
-        stream.moments, stream.visits, middle = before, visits, len(piece.y) // 2
-        for half in (piece.part(0, middle), piece.part(middle, len(piece.y))):
-            _descend(stream, half, penalty, rows)
-        return
     due = stream.n_rows >= stream.renewal_due or (decorrelate and not stream.precision.size)
     if stream.fallback:
         restarts.fall_back_if_costly(stream, piece, jumped)

@@ -39,16 +39,10 @@ def batch_steps(stream: Stream, piece: Piece) -> Array:
         rows=RowMajor(np.empty(length * n), n, n),
         vectors=np.zeros((kernels.BATCH_VECTORS, n_outputs, padded(n + 1))),
     )
-    kernels.batch_steps(
-        _step_data(stream, layout.values, piece),
-        (layout.stride, 1) if isinstance(layout, RowMajor) else (1, layout.stride),
-        compile_slopes(piece.loss),
-        new_block(n_outputs, length),
-        pace,
-        batch,
-        stream.theta,
-        stream.lag,
-    )
+    strides = (layout.stride, 1) if isinstance(layout, RowMajor) else (1, layout.stride)
+    data, block = _step_data(stream, layout.values, piece), new_block(n_outputs, length)
+    slopes = compile_slopes(piece.loss)
+    kernels.batch_steps(data, strides, slopes, block, pace, batch, stream.theta, stream.lag)
     return pace.excess
 
 

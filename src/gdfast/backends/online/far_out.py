@@ -53,25 +53,24 @@ def tally(stream: Stream, piece: Piece, excess: Array) -> None:
     scores = np.where(far, 0.0, X) @ w + theta[:, -1]
     together = far.sum(axis=1) > 1
     far[together & (row_losses(piece.loss, scores, y) > _ORDINARY * stream.mean_loss())] = False
-    i, j = np.nonzero(far)
-    if not i.size:
-        return
-    furthest = np.argsort(-squares[i, j])[:_MOST_COLUMNS]
-    i, j = i[furthest], j[furthest]
-    _tabulate(stream, columns[j], X[i, j], piece.weights[rows[i]], scores[i], y[i], piece.loss)
+    i, j = _furthest(squares, far)
+    values = piece._replace(X=X[i, j], y=y[i], weights=piece.weights[rows[i]])
+    _tabulate(stream, columns[j], values, scores[i])
 
 
 def tally_extremes(stream: Stream, extremes: Array, loss: BaseLoss) -> None:
     """Add centred extremes[side, column] of unknown rows, as if the model were right about them."""
     squares = _squared_deviations(stream, np.arange(len(stream.center)), extremes)
-    sides, columns = np.nonzero(squares > threshold(stream))
-    if columns.size:
-        furthest = np.argsort(-squares[sides, columns])[:_MOST_COLUMNS]
-        x, columns = extremes[sides, columns][furthest], columns[furthest]
-        scores = np.tile(stream.theta[:, -1], (len(x), 1))
-        y = loss.mean(scores + (stream.theta[:, columns] * stream.scale[columns] * x).T)
-        weights = np.full(len(x), stream.moments.weight / stream.n_rows)
-        _tabulate(stream, columns, x, weights, scores, y, loss)
+    sides, columns = _furthest(squares, squares > threshold(stream))
+    x, scores = extremes[sides, columns], np.tile(stream.theta[:, -1], (len(sides), 1))
+    y = loss.mean(scores + (stream.theta[:, columns] * stream.scale[columns] * x).T)
+    weights = np.full(len(x), stream.moments.weight / stream.n_rows)
+    _tabulate(stream, columns, Piece(x, y, weights, loss, 1), scores)
+
+
+def _furthest(squares: Array, far: Array) -> Array:
+    """The rows and columns of as many of the `far` entries as there is room for."""
+    return np.array(np.nonzero(far))[:, np.argsort(-squares[far])[:_MOST_COLUMNS]]
 
 
 def rounded(x: Array) -> Array:
@@ -79,16 +78,11 @@ def rounded(x: Array) -> Array:
     return np.sign(x) * _RATIO ** np.ceil(np.log(np.abs(x)) / np.log(_RATIO))
 
 
-def _tabulate(
-    stream: Stream,
-    columns: Array,
-    x: Array,
-    weights: Array,
-    scores: Array,
-    y: Array,
-    loss: BaseLoss,
-) -> None:
-    """Add centred values of these columns, whose rows have `scores` without them."""
+def _tabulate(stream: Stream, columns: Array, values: Piece, scores: Array) -> None:
+    """Add a centred value for each of these columns, from rows that have `scores` without it."""
+    if not columns.size:
+        return
+    x, y, weights, loss, _ = values
     tables, at = _with_room(stream, columns, x)
     slopes = _slopes(loss, scores, y, np.outer(x * tables.units[at], _GRID))
     np.add.at(tables.slopes, at, (weights * x)[:, None, None] * slopes)

@@ -22,7 +22,6 @@ _HARM = 20.0
 _RISK, _ODDS = 0.1, 100.0
 #: Growth in the mean loss that shows that there is something new to learn.
 _SURPRISE = 2.0
-_LOCATED_WITHIN = 0.01  # Of the stream.
 
 
 def detected(stream: Stream) -> bool:
@@ -35,12 +34,6 @@ def detected(stream: Stream) -> bool:
         stream.moments.second, stream.renewed.second, stream.scale, stream.precision
     )
     return max(largest, squared_length / stream.dimension) > _JUMP * stream.moments.weight
-
-
-def worth_locating(stream: Stream, piece: Piece) -> bool:
-    """Whether to take a piece with a jump in halves, so that the rows before it count as before."""
-    shortest = max(shortest_piece(stream), _LOCATED_WITHIN * stream.n_rows)
-    return len(piece.y) >= 2 * shortest and _in_a_common_column(stream)
 
 
 def adapt(stream: Stream, piece: Piece) -> None:
@@ -59,10 +52,10 @@ def adapt(stream: Stream, piece: Piece) -> None:
     risk = mirrored_loss - shrunk_loss
     refuted |= risk > max(_RISK * stream.n_rows * typical, _ODDS * (shrunk_loss - carried_loss))
     settled = stream.n_rows - len(piece.y) >= shortest_piece(stream)  # Or else it may be chance.
-    if not (refuted or (settled and _in_a_common_column(stream))):
+    jumped = _jumped_columns(stream)
+    if not (refuted or (settled and (stream.knows_covariance or stream.is_common(jumped).any()))):
         return
 
-    jumped = _jumped_columns(stream)
     outdated = refuted or carried_loss > _SURPRISE * usual * piece.weights.sum()
     if outdated and stream.prior_rows:
         stream.renewed = prior.absorb(stream, stream.renewed)
@@ -72,10 +65,6 @@ def adapt(stream: Stream, piece: Piece) -> None:
         stream.theta, stream.lag = shrunk, np.zeros_like(shrunk)
     if outdated:
         stream.restart_average()
-
-
-def _in_a_common_column(stream: Stream) -> bool:
-    return stream.knows_covariance or bool(stream.is_common(_jumped_columns(stream)).any())
 
 
 def _jumped_columns(stream: Stream) -> Array:
