@@ -247,7 +247,7 @@ class SGDModel(Sparsifiable, ABC):
         penalty = self._penalty()
         with np.errstate(all="ignore"):
             stream, theta = online.learn(stream, rows, loss, penalty, bool(self.fit_intercept))
-        return Fit(theta, np.array([stream.mean_loss() + penalty.value(theta)])), vars(stream)
+        return Fit(theta, np.array([stream.mean_loss() + penalty.value(theta)])), stream.stored()
 
 
 def _saved_run(runs: list[Progress], k: int, theta: Array) -> Progress:

@@ -40,8 +40,9 @@ class ColumnMoments(NamedTuple):
         if other.center is not self.center:
             other = other.moved(self.center - other.center)
         n_rows, weight = self.n_rows + copies * other.n_rows, self.weight + copies * other.weight
-        first, second = self.first + copies * other.first, self.second + copies * other.second
-        return ColumnMoments(round(n_rows), weight, self.center, first, second)
+        first, second = other[-2:] if copies == 1 else (copies * other.first, copies * other.second)
+        sums = self.first + first, self.second + second
+        return ColumnMoments(round(n_rows), weight, self.center, *sums)
 
     def take(self, columns: Array) -> "ColumnMoments":
         """Some columns, without their products."""

@@ -1,6 +1,5 @@
 """What is remembered of a stream between calls."""
 
-import copyreg
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,11 +41,9 @@ class SlopeTables(NamedTuple):
     slopes: Array  # [column, output, grid point]
 
 
-#: These fields are pickled as plain tuples, so that a stored model names no private class.
+#: These fields are stored as plain tuples, so that a stored model names no private class.
 _RECORDS: dict[str, Any] = {"past": Past, "tables": SlopeTables}
 _RECORDS |= dict.fromkeys(("moments", "renewed", "reviewed"), ColumnMoments)
-for _kind in _RECORDS.values():
-    copyreg.pickle(_kind, lambda record: (tuple, (tuple(record),)))
 
 
 @dataclass
@@ -125,6 +122,9 @@ class Stream:
             name: kind._make(saved[name]) for name, kind in _RECORDS.items() if saved.get(name)
         }
         return cls(**saved | records)
+
+    def stored(self) -> dict[str, Any]:
+        return {k: tuple(v) if k in _RECORDS and v else v for k, v in vars(self).items()}
 
     def begin_with(self, moments: ColumnMoments) -> None:
         """Take the first moments, and move the intercept to their center."""
