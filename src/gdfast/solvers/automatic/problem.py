@@ -220,13 +220,13 @@ class Problem:
         penalty, phi, k = self.penalty, point.phi, self.n_outputs
         if not (self.coupled and (penalty.has_l1 or penalty.has_l2)):
             return point
-        shift = phi.mean(axis=0)
+        shift = mean = phi.mean(axis=0)
         if penalty.has_l1:
             levels = shift + penalty.l1 / (k * penalty.l2) * (k - 2 * np.arange(k + 1))[:, None]
             middle = np.sort(phi, axis=0)[[(k - 1) // 2, k // 2]]
             ridged = np.median(np.vstack([phi, levels]), axis=0) if penalty.has_l2 else 0.0
             shift = np.where(penalty.l2 > 0, ridged, np.clip(0.0, *middle))
-        shift[penalty.unpenalized] = 0.0
+        shift = np.where(penalty.unpenalized, mean * self.held, shift)
         if penalty.bounded:
             shift = np.clip(shift, phi.max(axis=0) - penalty.upper, phi.min(axis=0) - penalty.lower)
         phi, gradient = penalty.moved(phi, -shift), point.gradient - penalty.l2 * shift
