@@ -51,6 +51,10 @@ class Monitor:
     def watches_parameters(self) -> bool:
         return self.observer is not None or self.step_tol is not None
 
+    def nested(self) -> "Monitor":
+        """For the steps within one epoch, which the user does not see."""
+        return Monitor(self.max_iter)
+
     def restart(self) -> None:
         self.n_iter, self._history = 0, []
 

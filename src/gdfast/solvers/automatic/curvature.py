@@ -189,7 +189,7 @@ def from_moments(
 def _from_rows(problem: Problem, phi: Array, damping: float, coupled: bool = False) -> Factored:
     rows = problem.rows.sample(problem.rows.largest_sample())
     side = phi.size if coupled else phi.shape[1]
-    return Factored(hessians.unformed(problem, rows, phi, damping, coupled=coupled), side)
+    return Factored(hessians.unformed(problem, rows, phi, damping, 0.0, coupled), side)
 
 
 def _with_moments(problem: Problem, point: Point, wanted: MomentsRequest) -> Point:

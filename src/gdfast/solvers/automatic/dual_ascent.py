@@ -41,9 +41,8 @@ def suits(problem: Problem) -> bool:
         return False
     if not (isinstance(rows, HostRows) or rows.weights.n_rows <= Rows.largest_sample(rows)):
         return False  # Each step waits for the last, so the rows must be in one place.
-    if rows.n_columns < (
-        _LEAST_COLUMNS if rows.sparse_entries else max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
-    ):
+    least_dense = max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
+    if rows.n_columns < (_LEAST_COLUMNS if rows.sparse_entries else least_dense):
         return False
     length, ridge = _row_length(problem), penalty.l2[0] * rows.weights.n_rows
     if penalty.has_l1 and rows.sparse_entries is None:
@@ -63,17 +62,12 @@ def descend(
 
     A `start` gives no slopes to start from. So its run is never a short one, and never ends higher.
     """
-    point = problem.evaluate(problem.constant_model())
-    if not math.isfinite(point.value):
-        problem.refuse_overflow()
-    if not isinstance(rows := problem.rows, HostRows):
-        rows = rows.in_memory()
+    point, rows = problem.starting_point(None), problem.rows
+    rows = rows if isinstance(rows, HostRows) else rows.in_memory()
     problem = problem.but(rows=rows)
     shared = _Columns(problem, rows)
     ascents = [_Ascent(problem, shared, c, phi[-1]) for c, phi in enumerate(point.phi)]
-    least = (
-        _ROUND_PASSES if start is None else max(_ROUND_PASSES, _AMPLE_PASSES // monitor.max_iter)
-    )
+    least = max(_ROUND_PASSES, 0 if start is None else _AMPLE_PASSES // monitor.max_iter)
     estimates: list[float] = []
     reason: StopReason | None = None
     while reason is None:

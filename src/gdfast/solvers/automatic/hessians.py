@@ -64,16 +64,11 @@ class Unformed(Hessian):
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        rows: HostRows,
-        h: Array,
-        coupling: Array | None,
-        ridge: Array,
-        squares: Array,
+        self, problem: Problem, rows: HostRows, h: Array, coupling: Array | None, squares: Array
     ) -> None:
         self._problem, self.rows, self._h, self._coupling = problem, rows, h, coupling
-        self._ridge, self._squares = ridge, squares
+        self._ridge, self._centers = problem.penalty.l2, np.append(problem.center, 0.0)
+        self._squares = squares
         self._whole: Inverse | None = None
 
     def factor(self, kept: Array | None = None) -> Inverse:
@@ -86,9 +81,8 @@ class Unformed(Hessian):
         within = kept // width * len(columns) + np.searchsorted(columns, kept % width)
         if self._coupling is None:
             X = X if len(within) == len(columns) else X[:, within]
-            return design.factor(
-                X, self._h[0], self._ridge[kept], self._centers(kept), self._squares[0]
-            )
+            ridge, centers = self._ridge[kept], self._centers[kept]
+            return design.factor(X, self._h[0], ridge, centers, self._squares[0])
         coupling, evidence = self._coupling, functools.partial(self._evidence, X, columns)
         blocks = {
             (a, b): gram(X, self._h[a] if a == b else -coupling[a] * coupling[b])
@@ -132,15 +126,10 @@ class Unformed(Hessian):
         center = self._problem.center[columns]
         return design.centered(self.rows.array(columns), center, self._problem.fit_intercept)
 
-    def _centers(self, columns: Array) -> Array:
-        return np.append(self._problem.center, 0.0)[columns]
-
     def _evidence(self, X: Any, columns: Array) -> Evidence:
-        ridge, centers, problem = self._ridge[columns], self._centers(columns), self._problem
-        parts = [
-            design.evidence(X, h, ridge, centers, squares)
-            for h, squares in zip(self._h, self._squares, strict=True)
-        ]
+        ridge, centers, problem = self._ridge[columns], self._centers[columns], self._problem
+        outputs = zip(self._h, self._squares, strict=True)
+        parts = [design.evidence(X, h, ridge, centers, squares) for h, squares in outputs]
         if problem.minimum_norm and problem.fit_intercept and isinstance(X, np.ndarray):
             # A column computed from others in float32 depends on them only to that precision.
             typical = np.sqrt(self._h.sum() * np.median((X + centers) ** 2, axis=0))
@@ -162,33 +151,22 @@ class Unformed(Hessian):
 
 
 def unformed(
-    problem: Problem,
-    rows: HostRows,
-    phi: Array,
-    damping: float = 0.0,
-    budget: float = 0.0,
-    ridge: Array | None = None,
-    coupled: bool = False,
+    problem: Problem, rows: HostRows, phi: Array, damping: float, budget: float, coupled: bool
 ) -> list[Unformed]:
     """Of the mean over `rows`: one for each output, or one if they share it or are `coupled`."""
     at = rows.pointwise(problem.loss, problem.uncentered(phi), budget)
     weights = rows.row_weights / rows.weights.total
     h = np.where(weights > 0, (at.curvature + damping) * weights, 0.0)
-    ridge = problem.penalty.l2 if ridge is None else ridge
     squares = np.where(weights > 0, at.slope**2 * weights, 0.0)
     if coupled:
-        return [Unformed(problem, rows, h, at.score * np.sqrt(weights), ridge, squares)]
+        return [Unformed(problem, rows, h, at.score * np.sqrt(weights), squares)]
     if problem.loss.quadratic:
         h, squares = h[:1], squares.max(axis=0, keepdims=True)
-    return [Unformed(problem, rows, h[[c]], None, ridge, squares[[c]]) for c in range(len(h))]
+    return [Unformed(problem, rows, h[[c]], None, squares[[c]]) for c in range(len(h))]
 
 
 def formed(
-    problem: Problem,
-    point: Point,
-    null_curvature: float = 0.0,
-    ridge: Array | None = None,
-    thorough: bool = False,
+    problem: Problem, point: Point, null_curvature: float = 0.0, thorough: bool = False
 ) -> list[Formed]:
     """From the full moments at `point`, which `problem`'s rows produced.
 
@@ -198,26 +176,20 @@ def formed(
     assert point.request is not None
     n, (_, _, pairs, damping, budget) = problem.rows.n_columns, point.request
     blocks = np.zeros((len(pairs), n + 1, n + 1))  # Lower triangles, the intercept's line last.
-    blocks[:, :n, :n], blocks[:, n] = (
-        point.moments.second,
-        point.moments.first * problem.fit_intercept,
-    )
-    ridge, (down, across) = problem.penalty.l2 if ridge is None else ridge, pairs.T
+    blocks[:, :n, :n] = point.moments.second
+    blocks[:, n] = point.moments.first * problem.fit_intercept
+    ridge, (down, across) = problem.penalty.l2, pairs.T
     np.einsum("pii->pi", blocks)[:] += ridge * (down == across)[:, None]
     coupled = bool((down != across).any())
 
     def evidence(index: int) -> Evidence:
         wanted = np.inf if thorough else max(_EVIDENCE_ROWS_PER_COLUMN * n, _LEAST_EVIDENCE_ROWS)
         sample = problem.rows.sample(int(min(wanted, problem.rows.largest_sample())))
-        return unformed(problem, sample, point.phi, damping, budget, ridge, coupled)[
-            index
-        ].evidence()
+        return unformed(problem, sample, point.phi, damping, budget, coupled)[index].evidence()
 
     if not coupled:
-        return [
-            Formed(lower, functools.partial(evidence, index), null_curvature)
-            for index, lower in enumerate(blocks)
-        ]
+        own = [functools.partial(evidence, index) for index in range(len(blocks))]
+        return [Formed(*each, null_curvature) for each in zip(blocks, own, strict=True)]
     joined = np.zeros((problem.n_outputs, n + 1) * 2)
     joined[down, :, across] = np.where(np.tri(n + 1, dtype=bool), blocks, blocks.transpose(0, 2, 1))
     return [Formed(*_coupled(joined, problem.held, ridge, lambda: evidence(0)), null_curvature)]

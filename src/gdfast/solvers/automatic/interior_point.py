@@ -90,12 +90,7 @@ class _Iterate(NamedTuple):
 
 
 def minimize(
-    terms: Terms,
-    ridge: Array,
-    centers: Array,
-    start: Array,
-    n_typical: int,
-    goal: Goal,
+    terms: Terms, ridge: Array, centers: Array, start: Array, n_typical: int, goal: Goal
 ) -> Result:
     """The first `n_typical` terms set the scale. For `centers` see `design.evidence`."""
     X, typical = terms.X, slice(n_typical or None)
@@ -114,10 +109,8 @@ def minimize(
         # The weights add a condition number of their own, and the two would multiply. The other
         # columns stay apart, or the rounding of one far-out value would reach every row.
         block, dense = block[:, chosen], dense[chosen]
-        (basis, own), rest = (
-            design.whitening(block * weights, ridge[dense]),
-            np.delete(np.arange(len(start)), dense),
-        )
+        basis, own = design.whitening(block * weights, ridge[dense])
+        rest = np.delete(np.arange(len(start)), dense)
         white = block @ basis
         first = (block @ start[dense]) @ (white * weights**2) + (ridge * start)[dense] @ basis
         parts = [X[:, rest], white]
@@ -167,19 +160,13 @@ def _nearly_dependent(X: Array, ridge: Array) -> Array:
 
 
 def _follow_path(
-    terms: Terms,
-    ridge: Array,
-    centers: Array,
-    start: Array,
-    typical: slice,
-    goal: Goal,
+    terms: Terms, ridge: Array, centers: Array, start: Array, typical: slice, goal: Goal
 ) -> Result:
     resolution, balance, max_steps = goal
     width = _median((terms.rising - terms.falling)[typical])
     now, widening, short_steps = _centered_start(terms, start, typical, 1.0), 1.0, 0
-    least = (
-        EPSILON * width * _median(np.abs(terms.position[typical])) / 100 + EPSILON**2 * now.barrier
-    )
+    rounding = EPSILON * width * _median(np.abs(terms.position[typical]))
+    least = rounding / 100 + EPSILON**2 * now.barrier
     zeros, factor = np.zeros(len(terms.position)), _factoring(terms.X, ridge, centers)
     best, best_barrier = Result(start, 0.0, math.inf, 0.0, zeros, zeros), math.inf
     lowest, since = math.inf, 0

@@ -15,11 +15,7 @@ _CANCELLED, _FURTHEST, _PARABOLA_ERROR = 1e-3, 100.0, 1e-12
 
 
 def search(
-    problem: Problem,
-    start: Point,
-    direction: Array,
-    noise: float,
-    request: MomentsRequest | None,
+    problem: Problem, start: Point, direction: Array, noise: float, request: MomentsRequest | None
 ) -> tuple[Point, float] | None:
     """A lower point and its step length, or None. The full step's pass also gathers `request`."""
     initial_slope = _slope(problem, start, direction, leaving=True)

@@ -29,7 +29,7 @@ class Factored(Metric):
 
     def __init__(self, hessians: Sequence[Hessian], side: int) -> None:
         self.hessians, self.side = hessians, side
-        self._restricted: dict[int, tuple[Array, Inverse]] = {}
+        self._restricted: dict[int, tuple[bytes, Inverse]] = {}
 
     @property
     def factors(self) -> list[Inverse]:
@@ -46,11 +46,9 @@ class Factored(Metric):
             return np.concatenate(steps).reshape(gradient.shape)
         step = np.zeros_like(gradient)
         for output, kept in enumerate(map(np.flatnonzero, free)):
-            if output not in self._restricted or not np.array_equal(
-                kept, self._restricted[output][0]
-            ):
+            if (key := kept.tobytes()) != self._restricted.get(output, (None,))[0]:
                 hessian = self.hessians[output % len(self.hessians)]
-                self._restricted[output] = kept, hessian.factor(kept)
+                self._restricted[output] = key, hessian.factor(kept)
             step[output, kept] = self._restricted[output][1].solve(gradient[None, output, kept])[0]
         return step
 

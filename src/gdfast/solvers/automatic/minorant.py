@@ -160,10 +160,8 @@ def stationary(problem: Problem, point: Point, budget: float) -> Bound:
     that differ from the user's by rounding.
     """
     assert point.moments is not None
-    diagonal = (
-        np.column_stack([point.moments.second, point.moments.first[:, -1]]) + problem.penalty.l2
-    )
-    slopes, diagonal = problem.steepest(point), np.broadcast_to(diagonal, point.phi.shape)
+    slopes, (first, second) = problem.steepest(point), point.moments
+    diagonal = np.column_stack([second, first[:, -1]]) + problem.penalty.l2 + 0 * slopes
     empty = diagonal <= 0
     gain = 0.5 * float(np.sum(slopes**2 / diagonal, where=~empty))
     if slopes[empty].any():
@@ -197,20 +195,15 @@ def _unexplained(
         noise = np.where(inverse.terms > 0, np.minimum(noise, 4 * relative * inverse.terms), noise)
     noise += EPSILON * problem.penalty.l1[columns]
     if problem.minimum_norm:  # Columns that are collinear to their own precision count as such.
-        noise *= max(
-            np.finfo(problem.rows.dtype).eps * math.sqrt(point.squared_slope) / rounding, 1
-        )
+        precision = np.finfo(problem.rows.dtype).eps * math.sqrt(point.squared_slope)
+        noise *= max(precision / rounding, 1)
     excess = np.maximum(np.abs(slope @ idle) - noise @ np.abs(idle), 0.0)
     if not excess.any():
         return 0.0
     # Charge each direction's slope to the coefficient that it moves most.
     moves = np.abs(idle) * (columns < problem.rows.n_columns)[:, None]
-    charged = np.zeros((1, point.phi.shape[1]))
-    np.add.at(
-        charged[0],
-        columns[moves.argmax(axis=0)],
-        np.where(excess > 0, excess / moves.max(axis=0), 0.0),
-    )
+    charges = np.where(excess > 0, excess / moves.max(axis=0), 0.0)
+    charged = np.bincount(columns[moves.argmax(axis=0)], charges, point.phi.shape[1])[None]
     return absorbed(problem, point, charged) if np.isfinite(charged).all() else math.inf
 
 

@@ -143,22 +143,14 @@ class Newton:
                 stuck = True
 
     def _start_from(self, start: Array | None, plan: Plan) -> None:
-        problem = self.problem
-        phi = problem.constant_model() if start is None else start
-        request = None
+        problem, request, typical = self.problem, None, 0.0
         if plan.sample_rows is None and plan.shape.needs_moments:
-            # Damping is relative to a curvature that only a pass reveals; the probe's will do.
-            typical = (
-                self.damping and problem.but(rows=problem.probe).evaluate(phi).typical_curvature
-            )
+            if self.damping:  # It is relative to a curvature for which the probe's will do.
+                phi = problem.constant_model() if start is None else start
+                typical = problem.but(rows=problem.probe).evaluate(phi).typical_curvature
             request = self.planner.request(plan.shape, self.damping * typical)
-        self.point = problem.evaluate(phi, request)
-        if math.isfinite(self.point.value):
-            self._rebuild(plan, None)
-        elif start is not None:
-            self._start_from(None, plan)
-        else:
-            problem.refuse_overflow()
+        self.point = problem.starting_point(start, request)
+        self._rebuild(plan, None)
 
     def _start_from_sample(self, plan: Plan) -> bool:
         """Start from the sample's optimum, with its curvature. False if that is a bad start."""
@@ -178,9 +170,7 @@ class Newton:
 
         found, phi = rough.curvature, rough.point.phi
         self.point, self.damping = rough.point, min(self.damping, rough.damping, HARMLESS_DAMPING)
-        if found is not None and (
-            found.plan != Plan(plan.shape) or found.damping > _REUSABLE_DAMPING
-        ):
+        if found and (found.plan != Plan(plan.shape) or found.damping > _REUSABLE_DAMPING):
             found = None
         source = found.source if found else sampled.evaluate(phi, self._request(plan.shape))
         assert source.moments is not None
@@ -240,9 +230,8 @@ class Newton:
         self.point, length = found
         self.damping = min(damping_after(damping, length), self._most_damping)
         if not curvature.renewed_each_step:
-            curvature.model.learn(
-                self.point.phi - before.phi, self.point.gradient - before.gradient
-            )
+            moved = self.point.phi - before.phi, self.point.gradient - before.gradient
+            curvature.model.learn(*moved)
         curvature.age += 1
         return True
 
@@ -390,9 +379,8 @@ class Newton:
         penalty, phi, curvature = self.problem.penalty, self.point.phi, self.curvature
         if not penalty.kinked or (curvature.age > _KINK_STEPS and curvature.rate > _PROGRESS):
             return False
-        return bool(
-            (penalty.at_kink(penalty.moved(phi, step.direction)) > penalty.at_kink(phi)).any()
-        )
+        reached = penalty.at_kink(penalty.moved(phi, step.direction))
+        return bool((reached > penalty.at_kink(phi)).any())
 
     def _fits_every_row(self) -> bool:
         """Whether the loss can be made to vanish, though never quite."""

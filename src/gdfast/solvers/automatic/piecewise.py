@@ -48,9 +48,8 @@ def cost(problem: Problem, kept: Array | None = None, seek_band: bool = True) ->
         return math.inf
     rows, step = problem.rows, Planner(problem).unformed_cost(None, kept)
     step = banded.cost(problem, step) if seek_band else step
-    return _USUAL_STEPS * (
-        step + rows.costs.barrier_call + rows.costs.barrier_row * rows.weights.n_rows
-    )
+    step += rows.costs.barrier_call + rows.costs.barrier_row * rows.weights.n_rows
+    return _USUAL_STEPS * step
 
 
 def suits(problem: Problem) -> bool:
@@ -64,9 +63,7 @@ def suits(problem: Problem) -> bool:
 
 def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor) -> Outcome:
     """To a relative `gap`. Each level of smoothing and each program solved counts as one epoch."""
-    point = problem.evaluate(problem.constant_model() if start is None else start)
-    if not math.isfinite(point.value):
-        problem.refuse_overflow()
+    point = problem.starting_point(start)
     n_near = m = problem.rows.weights.n_rows
     n, tied = problem.rows.n_columns, 0.0
     large = m > 3 * _near_rows(n) or (problem.penalty.has_l1 and n >= _FEW_COLUMNS)

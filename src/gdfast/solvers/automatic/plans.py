@@ -204,9 +204,8 @@ class Planner:
             plans.append(Plan(Shape.ELIMINATED))
         wide = not self._sparse and self._m < min(self._n, MAX_FACTOR)
         if wide and not self.problem.penalty.kinked:
-            copies = (
-                self._m * self._n_pairs(Shape.ROW_SPACE) * 8 // self.problem.rows.dtype.itemsize
-            )
+            widening = 8 // self.problem.rows.dtype.itemsize
+            copies = self._m * self._n_pairs(Shape.ROW_SPACE) * widening
             worthwhile = not plans or self._n > _LEAST_ROW_SPACE_COLUMNS
             if worthwhile and copies <= self.problem.rows.largest_sample():
                 plans.append(Plan(Shape.ROW_SPACE))

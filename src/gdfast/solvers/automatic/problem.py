@@ -239,8 +239,14 @@ class Problem:
         ends = map(self.uncentered, (before, after)) if monitor.watches_parameters else (after,) * 2
         return monitor.record(value, *ends)
 
+    def starting_point(self, start: Array | None, request: MomentsRequest | None = None) -> Point:
+        """At `start` or, if there is none or the objective overflows there, the constant model."""
+        point = self.evaluate(self.constant_model() if start is None else start, request)
+        if math.isfinite(point.value):
+            return point
+        return self.refuse_overflow() if start is None else self.starting_point(None, request)
+
     def refuse_overflow(self) -> NoReturn:
-        """For when the objective is not finite even at the start."""
         self.rows.check_finite()
         raise ValueError("X or y has values too large to square in float64; rescale them")
 

@@ -4,24 +4,18 @@ The solver's own estimate of the gap only says when a proof is worth trying. `wi
 rows and columns for one, and `minorant.py` bounds the gap with them.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gdfast.solvers.automatic import hessians, minorant
+from gdfast.solvers.automatic import hessians, minorant, witnesses
 from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.minorant import Bound
 from gdfast.solvers.automatic.plans import Planner, Shape
 from gdfast.solvers.automatic.problem import Point
-from gdfast.solvers.automatic.witnesses import (
-    DEAR_PASSES,
-    MARGIN,
-    STATIONARY_GAIN,
-    Method,
-    Progress,
-    Witness,
-    Witnesses,
-)
+from gdfast.solvers.automatic.witnesses import Method, Progress, Witness, Witnesses
 
 #: A bound or a gain of this many times the forecast shows the solver's model to be wrong.
 MISJUDGED = 30.0
@@ -58,10 +52,8 @@ class Prover:
             witness = min(remaining, key=lambda each: self.witnesses.cost_to_go(each, progress))
             if witness.excess > 1 and not progress.final:
                 return verdict._replace(wanted=progress.estimate / witness.excess)
-            found, allowed = (
-                self._attempt(witness, point, progress),
-                progress.allowed(witness.method),
-            )
+            found = self._attempt(witness, point, progress)
+            allowed = progress.allowed(witness.method)
             all_rows, all_columns = witness.n_rows is None, witness.method is not Method.PENALTY
             if found.proves(allowed):
                 return Verdict(True, found, all_rows, all_columns)
@@ -74,7 +66,7 @@ class Prover:
             tried.add(witness[:2])
             if found.gain > MISJUDGED * max(progress.estimate, progress.tol * progress.scale):
                 # Its step should be tried before any far dearer proof.
-                affordable = 10 * witness.cost + DEAR_PASSES * self._planner.pass_cost
+                affordable = 10 * witness.cost + witnesses.DEAR_PASSES * self._planner.pass_cost
         return verdict
 
     def _has_vanished(self, point: Point, progress: Progress) -> bool:
@@ -87,27 +79,28 @@ class Prover:
 
     def _attempt(self, witness: Witness, point: Point, progress: Progress) -> Bound:
         """With the budgets that could make this witness succeed."""
-        allowed = progress.allowed()
-        if self._problem.loss.quadratic:
-            return self._bound(witness, point, progress, math.inf)
-        least = max(progress.floor / 100, STATIONARY_GAIN * progress.scale)
-        budget = max(MISJUDGED * witness.decrement, least)
-        found = self._bound(
-            witness, point, progress, min(budget, self.witnesses.largest_budget(progress))
+        allowed, bound = (
+            progress.allowed(),
+            functools.partial(self._bound, witness, point, progress),
         )
+        if self._problem.loss.quadratic:
+            return bound(math.inf)
+        least = max(progress.floor / 100, witnesses.STATIONARY_GAIN * progress.scale)
+        budget = max(MISJUDGED * witness.decrement, least)
+        found = bound(min(budget, self.witnesses.largest_budget(progress)))
         for _ in range(2):  # Too small a budget keeps rows that a larger one would have left out.
             if not found.holds and found.gap <= allowed:
-                found = self._bound(witness, point, progress, min(MARGIN * found.needed, allowed))
+                found = bound(min(witnesses.MARGIN * found.needed, allowed))
         if witness.n_rows is not None or witness.method is Method.STATIONARY:
             return found
         # A far-out row's curvature may hide the others', which the largest budget reveals. Or the
         # row may hold them in check at next to no loss, which only the smallest allows for.
         budgets = [allowed] if progress.final and found.budget < allowed / MISJUDGED else []
         if witness.method is not Method.FORMED:
-            budgets.append(STATIONARY_GAIN**2 * progress.scale)
+            budgets.append(witnesses.STATIONARY_GAIN**2 * progress.scale)
         for budget in budgets:
             if not found.proves(allowed):
-                other = self._bound(witness, point, progress, budget)
+                other = bound(budget)
                 found = other if other.proves(allowed) or other.gain > 2 * found.gain else found
         return found
 
@@ -118,31 +111,26 @@ class Prover:
             request = self._planner.request(Shape.DIAGONAL, 0.0, summed)
             return minorant.stationary(problem, problem.evaluate(point.phi, request), budget)
         held = progress.held if witness.method is Method.HELD else None
-        return minorant.bound(
-            problem,
-            point,
-            *(held or self._hessians(witness, point, summed)),
-            budget,
-            self.witnesses.kept(witness.method, point),
-            spare=progress.allowed() / 4,
-            enlargements=0 if witness.method is Method.PENALTY else _ENLARGEMENTS,
-        )
+        own, share = held or self._hessians(witness, point, summed)
+        kept, spare = self.witnesses.kept(witness.method, point), progress.allowed() / 4
+        enlargements = 0 if witness.method is Method.PENALTY else _ENLARGEMENTS
+        return minorant.bound(problem, point, own, share, budget, kept, spare, enlargements)
 
     def _hessians(
         self, witness: Witness, point: Point, budget: float
     ) -> tuple[Sequence[Hessian], float]:
         """A minorant's, and their rows' share of the weight. `budget` is for the summed loss."""
-        problem, rows, sample, share = self._problem, self._problem.rows, None, 1.0
+        problem, rows, share = self._problem, self._problem.rows, 1.0
         if witness.n_rows:
             # Evenly spaced rows are cheaper, but may fall in step with a period in the data.
             sample = (rows.sample if self.witnesses.any_failed else rows.thinned)(witness.n_rows)
             share = sample.weights.total / rows.weights.total
-        ridge = problem.penalty.l2 / share
+            # The sample's mean leaves out its share, which the whole ridge does not have.
+            ridged = dataclasses.replace(problem.penalty, l2=problem.penalty.l2 / share)
+            problem = problem.but(rows=sample, penalty=ridged)
         if witness.method is not Method.FORMED:
-            sample = sample or rows.in_memory()
-            own = hessians.unformed(problem, sample, point.phi, 0.0, budget, ridge, problem.coupled)
-            return own, share
-        chosen = problem.but(rows=sample) if sample else problem
+            rows = problem.rows.in_memory()
+            return hessians.unformed(problem, rows, point.phi, 0.0, budget, problem.coupled), share
         shape = Shape.COUPLED if problem.coupled else Shape.BLOCKS
-        source = chosen.evaluate(point.phi, self._planner.request(shape, 0.0, budget))
-        return hessians.formed(chosen, source, ridge=ridge, thorough=self._thorough), share
+        source = problem.evaluate(point.phi, self._planner.request(shape, 0.0, budget))
+        return hessians.formed(problem, source, thorough=self._thorough), share

@@ -4,13 +4,7 @@ import functools
 import math
 
 from gdfast.arrays import Array
-from gdfast.solvers.automatic import (
-    compiled_newton,
-    dual_ascent,
-    piecewise,
-    smoothing,
-    working_set,
-)
+from gdfast.solvers.automatic import compiled_newton, dual_ascent, piecewise, smoothing, working_set
 from gdfast.solvers.automatic.newton import Newton
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Planner, Shape
@@ -104,7 +98,5 @@ def _run(
 
 def _may_be_singular(outcome: Outcome) -> bool:
     """Only all the rows can tell which directions are flat."""
-    if outcome.curvature is None:
-        return False
-    metric = outcome.curvature.factored
-    return bool(outcome.curvature.plan.sample_rows and metric and not metric.conditioning)
+    metric = (curvature := outcome.curvature) and curvature.factored
+    return bool(curvature and curvature.plan.sample_rows and metric and not metric.conditioning)

@@ -42,22 +42,18 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
     """
     phi = problem.constant_model() if start is None else start
     targets = _targets(problem)
-    parts = [
-        _Sharpening(part, rows, gap, start is not None)
-        for part, rows in zip(targets, np.split(phi, len(targets)), strict=True)
-    ]
+    starts = zip(targets, np.split(phi, len(targets)), strict=True)
+    parts = [_Sharpening(*each, gap, warm=start is not None) for each in starts]
     while True:
         for part in parts:
             if not part.finished:
-                part.advance(monitor.max_iter)
+                part.advance(monitor.nested())
         outcomes = [part.outcome for part in parts if part.outcome is not None]
         before, phi = phi, np.vstack([outcome.point.phi for outcome in outcomes])
         value = sum(outcome.point.value for outcome in outcomes)
         reason = problem.record(monitor, value, before, phi)
         if all(part.finished for part in parts):
-            reason = next(
-                (outcome.reason for outcome in outcomes if outcome.reason != "tol"), "tol"
-            )
+            reason = next((each.reason for each in outcomes if each.reason != "tol"), "tol")
         if reason:
             if len(targets) > 1:
                 problem.rows.count_passes(sum(target.rows.n_passes for target in targets))
@@ -74,7 +70,7 @@ def approach(
     for level in range(_MOST_LEVELS):
         # The scores must be right to a small part of the width.
         smooth, tol = _smoothed(problem, width), 0.01 * _SHARPENING ** (-2 * level)
-        found = working_set.descend(smooth, start, tol, Monitor(monitor.max_iter), plan, rough=True)
+        found = working_set.descend(smooth, start, tol, monitor.nested(), plan, rough=True)
         start, plan = found.point.phi, _own_plan(found, smooth)
         point = problem.evaluate(start)
         reason = problem.record(monitor, point.value, phi, start)
@@ -88,9 +84,7 @@ def approach(
             break
         width /= _SHARPENING
     if tied and not reason:  # Most tied rows are to keep their slopes, which must then balance.
-        found = working_set.descend(
-            smooth, start, _TIED_TOL, Monitor(monitor.max_iter), plan, rough=True
-        )
+        found = working_set.descend(smooth, start, _TIED_TOL, monitor.nested(), plan, rough=True)
         point = problem.evaluate(found.point.phi)
     n_on_kinks = int(share * problem.rows.weights.n_rows)
     outcome = Outcome(Algorithm.PIECEWISE, point, reason or "tol", found.gap)
@@ -143,14 +137,12 @@ class _Sharpening:
         self.finished = False
         self.tight = compiled_newton.suits(problem)  # There, more digits cost next to nothing.
 
-    def advance(self, max_iter: int) -> None:
+    def advance(self, monitor: Monitor) -> None:
         problem, target = self.problem, self.target
         smooth = _smoothed(problem, self.smoothing)
         # The dual value errs by the root of the smooth problem's gap, so the last solve is tight.
         tol = target**2 if self.tight else target / 4
-        outcome = working_set.descend(
-            smooth, self.start, tol, Monitor(max_iter), self.plan, rough=not self.tight
-        )
+        outcome = working_set.descend(smooth, self.start, tol, monitor, self.plan, not self.tight)
         self.start, point = outcome.point.phi, problem.evaluate(outcome.point.phi)
         self.plan = _own_plan(outcome, smooth) or self.plan
 

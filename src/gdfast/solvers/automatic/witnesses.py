@@ -82,7 +82,7 @@ class Witnesses:
         self.any_failed = self._all_rows_failed = False
 
     def available(self, point: Point, progress: Progress) -> list[Witness]:
-        problem, planner, m = self._problem, self._planner, self._problem.rows.weights.n_rows
+        problem, planner = self._problem, self._planner
         found = list(self._over_all_columns(point, progress))
         dear = all(each.cost > DEAR_PASSES * planner.pass_cost for each in found)
         if dear and not (found and progress.final):
@@ -91,12 +91,7 @@ class Witnesses:
             cost = 2 * planner.pass_cost
             found.append(Witness(Method.STATIONARY, None, cost, progress.estimate, excess))
         if problem.penalty.has_l1 or problem.penalty.has_l2:
-            size = max(
-                int(m * _PENALTY_SHARE), _LEAST_PENALTY_ROWS, self._least_rows[Method.PENALTY]
-            )
-            found.append(
-                self._by_penalty(point, progress, min(size, problem.rows.largest_sample()))
-            )
+            found.append(self._by_penalty(point, progress))
         return found
 
     def cost_to_go(self, witness: Witness, progress: Progress) -> tuple[bool, float]:
@@ -147,10 +142,8 @@ class Witnesses:
         problem, planner, largest = self._problem, self._planner, self.largest_budget(progress)
 
         def witness(method: Method, n_rows: int | None, cost: float, factor: float) -> Witness:
-            decrement = factor * progress.estimate
-            return Witness(
-                method, n_rows, cost, decrement, self._caution[method] * decrement / largest
-            )
+            excess = self._caution[method] * factor * progress.estimate / largest
+            return Witness(method, n_rows, cost, factor * progress.estimate, excess)
 
         if progress.held:
             share = progress.held[1]
@@ -182,8 +175,10 @@ class Witnesses:
                 break
         yield None, 1.0
 
-    def _by_penalty(self, point: Point, progress: Progress, size: int) -> Witness:
+    def _by_penalty(self, point: Point, progress: Progress) -> Witness:
         problem, m = self._problem, self._problem.rows.weights.n_rows
+        size = max(int(m * _PENALTY_SHARE), _LEAST_PENALTY_ROWS, self._least_rows[Method.PENALTY])
+        size = min(size, problem.rows.largest_sample())
         kept, steepest = self.kept(Method.PENALTY, point), problem.steepest(point)
         assert kept is not None
         decrement = progress.estimate

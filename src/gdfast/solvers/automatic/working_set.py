@@ -40,13 +40,12 @@ def descend(
 ) -> Outcome:
     """Minimise a smooth loss, through working sets where they pay."""
     if suits(problem):
-        point = problem.evaluate(problem.constant_model() if start is None else start)
-        if np.isfinite(point.value):
-            result = _grow(problem, point, tol, monitor, rough)
-            if isinstance(result, Outcome):
-                return result._replace(algorithm=Algorithm.WORKING_SET)
-            if result is not point and not Planner(problem).first().sample_rows:
-                start = result.phi  # Otherwise a sample's optimum is the better start.
+        point = problem.starting_point(start)
+        result = _grow(problem, point, tol, monitor, rough)
+        if isinstance(result, Outcome):
+            return result._replace(algorithm=Algorithm.WORKING_SET)
+        if result is not point and not Planner(problem).first().sample_rows:
+            start = result.phi  # Otherwise a sample's optimum is the better start.
     return newton.descend(problem, start, tol, monitor, plan, rough)
 
 
@@ -68,7 +67,7 @@ def _grow(
         if (part := problem.select_columns(columns)) is None:
             break
         kept = np.append(columns, n)
-        nested, interim = Monitor(monitor.max_iter), rough or accuracy > tol
+        nested, interim = monitor.nested(), rough or accuracy > tol
         outcome = newton.descend(part, point.phi[:, kept], accuracy, nested, rough=interim)
         phi = np.zeros_like(point.phi)
         phi[:, kept] = outcome.point.phi
