@@ -14,7 +14,7 @@ from gdfast.backends.online.moments import ColumnMoments, diagonal, mirrored
 from gdfast.backends.online.pieces import leading_row
 from gdfast.backends.online.state import COMMON_VISITS
 from gdfast.backends.rows import HostRows
-from gdfast.backends.sums import Sums
+from gdfast.backends.sums import MomentsRequest, Sums
 from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, Multinomial
 from gdfast.penalty import Penalty
 
@@ -23,6 +23,8 @@ _FEW_ENTRIES = 1 << 17  # Reading this many costs no more than drawing a sample.
 _MOST_CORRELATED = 64  # The products of more columns would outweigh the model.
 _SIGNIFICANT = 6.0  # Standard errors of a sample's gradient, which chance does not reach.
 _FALSE_ALARMS = 0.01  # The share of fits to pure noise that have a coefficient tiny by chance.
+#: Beside this the loss's curvature vanishes, so the pass for the loss gives plain moments too.
+_DAMPING = 2.0**80
 _NONE = np.empty(0)
 
 
@@ -38,7 +40,7 @@ class Summary(NamedTuple):
     score_unit: float
     sampled: bool
     #: The mean loss and the mean squared slope, each summed over the outputs.
-    errors: tuple[float, float]
+    errors: tuple[float, float] = (0.0, 0.0)
 
     def moments(self, full: bool) -> ColumnMoments:
         """With products if `full`. Those that were not measured are zero."""
@@ -55,26 +57,28 @@ def summarize(
     n_rows = rows.weights.n_rows
     few = n_rows <= max(2 * _SAMPLE, _FEW_ENTRIES / max(rows.matrix.row_entries, 1))
     sample = rows.sample(n_rows if few else _SAMPLE)
-    sums, weight = sample.sums(loss, theta), sample.weights.total
-    value, square = earlier.errors if earlier else (0.0, 0.0)
+    summary, sums = (
+        (earlier, sample.sums(loss, theta)) if earlier else _read(sample, rows, loss, theta)
+    )
+    (value, square), weight = summary.errors, sample.weights.total
     errors = (value + sums.loss / weight, square + sums.squared_slope / weight)
-    summary = earlier._replace(errors=errors) if earlier else _measure(sample, rows, loss, errors)
     if summary.sampled and _misses_rows(sample, sums, summary, theta, penalty):
-        return _measure(rows.in_memory(), rows, loss, errors)
-    return summary
+        summary, _ = _read(rows.in_memory(), rows, loss, theta)
+    return summary._replace(errors=errors)
 
 
-def _measure(
-    sample: HostRows, rows: HostRows, loss: BaseLoss, errors: tuple[float, float]
-) -> Summary:
-    """The sample's moments, scaled up to all rows."""
+def _read(sample: HostRows, rows: HostRows, loss: BaseLoss, theta: Array) -> tuple[Summary, Sums]:
+    """In one pass, the sample's moments scaled up to all rows, and its sums at `theta`."""
     X, sparse, n = sample.matrix.X, sample.matrix.is_sparse, rows.n_columns
     (n_rows, total, _), count = rows.weights, sample.weights.n_rows
     center = leading_row(sample.matrix.layout if sparse else X)
+    sums = sample.sums(loss, theta, MomentsRequest(center, n <= _MOST_CORRELATED, damping=_DAMPING))
+    assert sums.moments
+    first, second = (part[0] / sums.moments.first[0, -1] for part in sums.moments)
+    move = first[:-1]
+    scatter = total * (second - (move[:, None] if second.ndim == 2 else move) * move)
     visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count) if sparse else _NONE
-    first, second = sample.column_moments(center, full=n <= _MOST_CORRELATED)
-    means = ColumnMoments(count, 1.0, center, first, second).centered()
-    mean, scatter, extremes = means.center, total * means.second, _NONE
+    mean, extremes = center + move, _NONE
     if isinstance(loss, LogLinkLoss):
         ends = [end.toarray().ravel() if sparse else end for end in (X.min(0), X.max(0))]
         extremes = far_out.rounded(ends - mean)
@@ -82,7 +86,7 @@ def _measure(
     if not isinstance(loss, BinaryLoss | Multinomial | LogLinkLoss):
         deviations = sample.y - sample.y.sum(axis=0) / count
         unit = math.sqrt(inner(deviations, deviations) / deviations.size)
-    return Summary(n_rows, total, mean, scatter, visits, extremes, unit, count < n_rows, errors)
+    return Summary(n_rows, total, mean, scatter, visits, extremes, unit, count < n_rows), sums
 
 
 def _misses_rows(
