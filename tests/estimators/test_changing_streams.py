@@ -33,7 +33,7 @@ def counts(m):
     return rng, X, rng.poisson(np.exp(0.5 + X @ [0.4, -0.3, 0]))
 
 
-@pytest.mark.parametrize("seed", [*range(40), 2124, 2170, 2456, 2462, 2576, 2714])
+@pytest.mark.parametrize("seed", [*range(40), 2074, 2124, 2170, 2439, 2456, 2462, 2519, 2576, 2714])
 def test_no_stream_ends_far_worse_than_the_reference(seed):
     case = changing_streams.draw(seed)
     assert changing_streams.shortfall(case) < changing_streams.FAR_WORSE, case.name
@@ -190,6 +190,29 @@ def test_near_copies_in_a_wide_fit_may_part():
     X[:, 2] = X[:, 1] + X[:, 2] * np.where(np.arange(4000) < 3900, 0.01, 0.5)
     model = SGDRegressor(penalty=None).fit(wide(X[:3500]), y[:3500])
     assert feed(model, wide(X[3500:]), y[3500:], 50).score(wide(X), y) > 0.85
+
+
+def test_near_copies_that_part_late_in_a_wide_stream_cost_only_their_own_signal():
+    rng, X, _ = counts(10_000)
+    y, rows = X[:, 0] + rng.normal(size=10_000), np.arange(10_000)
+    y[:1000] += 0.1 * X[:1000, 2]
+    X[:, 2] = X[:, 1] + X[:, 2] * np.where(rows < 9700, 0.01, 1.0)
+    model = SGDRegressor(penalty=None).fit(wide(X[:1000]), y[:1000])
+    feed(model, wide(X[1000:9700]), y[1000:9700], 100)
+    assert feed(model, wide(X[9700:]), y[9700:], 5).score(wide(X), y) > 0.45
+
+
+@pytest.mark.parametrize("n_fitted", [0, 1000])
+def test_other_columns_of_a_wide_stream_take_over_from_a_constant_that_starts_to_vary(n_fitted):
+    rng, X, _ = counts(4000)
+    y = 5 + X[:, 2] + 0.3 * rng.normal(size=4000)
+    X[:, 0] = np.where(np.arange(4000) < 3980, 7.0, rng.lognormal(10, 1, 4000))
+    X[:, 1] += 10
+    model = SGDRegressor(fit_intercept=False)
+    best = clone(model).fit(X, y).score(X, y)
+    if n_fitted:
+        model.fit(wide(X[:n_fitted]), y[:n_fitted])
+    assert feed(model, wide(X[n_fitted:]), y[n_fitted:], 20).score(wide(X), y) > best - 0.1
 
 
 @LAYOUTS

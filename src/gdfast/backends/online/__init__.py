@@ -80,12 +80,13 @@ def _descend(stream: Stream, piece: Piece, penalty: Penalty, rows: Rows) -> None
 
     jumped = jumps.detected(stream)
     due = stream.n_rows >= stream.renewal_due or (decorrelate and not stream.precision.size)
-    if stream.fallback:
-        restarts.fall_back_if_costly(stream, piece, jumped)
+    if jumped and decorrelate and stream.fallback and stream.fallback.absurd:
+        restarts.fall_back(stream, stream.fallback)
     if jumped:
         jumps.adapt(stream, piece)
     else:
         history.review(stream)
+    restarts.fall_back_if_costly(stream, piece)
     restarts.reset_if_diverged(stream, piece)
     if jumped or due:
         coordinates.renew(stream, piece, penalty, decorrelate)

@@ -26,14 +26,13 @@ def set_aside(stream: Stream, theta: Array, columns: Array) -> None:
     over what those explained, as a diagonal cannot say how.
     """
     assert stream.renewed
-    move = stream.renewed.first / stream.renewed.weight * stream.fit_intercept
-    _, weight, mean, _, scatter = stream.renewed.moved(move)
+    _, weight, mean, _, scatter = stream.renewed.centered()
     if not stream.knows_covariance:
         held = stream.past.scatter != 0 if stream.past else np.zeros(len(scatter), bool)
         held[columns] = True
         scatter *= held
     w = theta[:, :-1] * stream.scale
-    stream.past = Past(weight, mean, scatter, w, theta[:, -1] + w @ move)
+    stream.past = Past(weight, mean, scatter, w, theta[:, -1] + w @ (mean - stream.center))
 
 
 def review(stream: Stream) -> None:
@@ -66,25 +65,33 @@ def blended_average(stream: Stream) -> Array:
     theta, past = stream.average(), stream.past
     if not (past and stream.renewed):
         return theta
-    w = theta[:, :-1] * stream.scale
-    gap = past.scores - theta[:, -1] - w @ (past.mean - stream.center)
-    moments = stream.renewed if stream.knows_covariance else stream.moments  # The precision's.
-    weight, mean = moments.weight, moments.first / moments.weight * stream.fit_intercept
-    apart = past.mean - stream.center - mean
-    descent = past.weight * np.outer(gap, apart)
-
-    if stream.knows_covariance:
-        descent += (past.coefficients - w) @ past.scatter
-        step = (descent * stream.scale) @ stream.precision * (stream.scale / weight)
-    else:
-        descent += (past.coefficients - w) * past.scatter
-        # Columns that shift together are correlated, so the scatter between the two means joins
-        # the diagonal as a matrix of rank one, for the Sherman-Morrison formula.
-        between = apart * np.sqrt(past.weight * weight / max(weight - past.weight, JITTER * weight))
-        total = moments.second - weight * mean**2
-        within = nonzero(np.maximum(total - between**2, np.maximum(past.scatter, JITTER * total)))
-        step, reply = descent / within, between / within
-        step -= np.outer(step @ between, reply) / (1.0 + between @ reply)
-    theta[:, :-1] += step / stream.scale
-    theta[:, -1] += past.weight / weight * gap - step @ mean
+    w, apart = theta[:, :-1] * stream.scale, past.mean - stream.center
+    gap = past.scores - theta[:, -1] - w @ apart
+    if not stream.knows_covariance:
+        return theta + _diagonal_step(stream, past, (past.coefficients - w) * past.scatter, gap)
+    weight = stream.renewed.weight  # That behind the precision.
+    mean = stream.renewed.first / weight * stream.fit_intercept
+    descent = (past.coefficients - w) @ past.scatter + past.weight * np.outer(gap, apart - mean)
+    step = (descent * stream.scale) @ stream.precision / weight
+    theta[:, :-1] += step
+    theta[:, -1] += past.weight / weight * gap * stream.fit_intercept - step @ (stream.scale * mean)
     return theta
+
+
+def _diagonal_step(stream: Stream, past: Past, descent: Array, gap: Array) -> Array:
+    """The Hessian is a diagonal plus the outer products of the earlier and the later rows' means.
+
+    Those say which columns shifted together and, without an intercept, which can stand in for one.
+    The Woodbury identity inverts it. The intercept is the last column, and has no scatter.
+    """
+    _, weight, center, first, second = stream.moments
+    roots = np.sqrt([[past.weight], [max(weight - past.weight, JITTER * weight)]])
+    earlier = past.weight * np.append(past.mean - center, stream.fit_intercept)
+    means = np.array([earlier, np.append(first, weight * stream.fit_intercept) - earlier]) / roots
+    floor = np.maximum(past.scatter, JITTER * second)
+    within = np.maximum(second - (means[:, :-1] ** 2).sum(axis=0), floor)
+    within = np.append(nonzero(within), JITTER * weight)
+    step, replies = np.column_stack([descent, 0.0 * gap]) / within, means / within
+    misses = np.outer(gap, [roots[0, 0], 0.0]) - step @ means.T
+    step += np.linalg.solve(np.eye(2) + replies @ means.T, misses.T).T @ replies
+    return step / np.append(stream.scale, 1.0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends.online import history, prior
-from gdfast.backends.online.moments import JITTER, diagonal, solve
+from gdfast.backends.online.moments import JITTER, diagonal, nonzero, solve
 from gdfast.backends.online.pieces import Piece, shortest_piece
 from gdfast.backends.online.state import Stream
 from gdfast.kernels import online as kernels
@@ -43,9 +43,8 @@ def adapt(stream: Stream, piece: Piece) -> None:
     typical = usual * stream.moments.weight / stream.n_rows  # For a row of the mean weight.
     carried = history.blended_average(stream)
     shrunk = _shrunk(stream, carried)
-    carried_loss, shrunk_loss, mirrored_loss = (
-        piece.total_loss(stream.unscaled(each)) for each in (carried, shrunk, 2 * shrunk - carried)
-    )
+    scores = (piece.scores(stream.unscaled(w)) for w in (carried, shrunk, 2 * shrunk - carried))
+    carried_loss, shrunk_loss, mirrored_loss = map(piece.total_loss, scores)
     refuted = carried_loss > shrunk_loss + _HARM * typical
     # A label, or a count of zero, bears out a huge score's sign but not its size. The next such
     # row may be on the other side.
@@ -80,14 +79,22 @@ def _shrunk(stream: Stream, theta: Array) -> Array:
     nothing cancels, however large the jump.
     """
     assert stream.renewed
-    old, new = (each.second / each.weight for each in (stream.renewed, stream.moments))
-    w, shrunk = theta[:, :-1] * stream.scale, theta.copy()
-    if stream.knows_covariance:
-        # It leaves the coefficients alone in directions where the rows say little.
-        ridge = (JITTER + stream.chance_correlation()) / stream.scale**2
-        diagonal(new)[:] += ridge
-        shrunk[:, :-1] = solve(new, w @ old + w * ridge) / stream.scale
-    else:
-        jumped = _jumped_columns(stream)
-        shrunk[:, jumped] *= old[jumped] / new[jumped]
+    shrunk, both = theta.copy(), (stream.renewed, stream.moments)
+    if not stream.knows_covariance:
+        jumped, mean = _jumped_columns(stream), stream.renewed.first / stream.renewed.weight
+        old, new = (each.centered().second / each.weight for each in both)
+        shrunk[:, jumped] *= (old[jumped] / nonzero(new[jumped])).clip(0.0, 1.0)
+        if not stream.fit_intercept:  # Steady columns far from zero take over the mean score.
+            lost = (theta - shrunk)[:, :-1] @ (stream.scale * mean)
+            reply = mean / nonzero(np.maximum(new, JITTER * mean**2))
+            shrunk[:, :-1] += np.outer(lost / (1.0 + mean @ reply), reply / stream.scale)
+        return shrunk
+    old, new = (each.second / each.weight for each in both)
+    # It leaves the coefficients alone in directions where the rows say little.
+    w, ridge = (
+        theta[:, :-1] * stream.scale,
+        (JITTER + stream.chance_correlation()) / stream.scale**2,
+    )
+    diagonal(new)[:] += ridge
+    shrunk[:, :-1] = solve(new, w @ old + w * ridge) / stream.scale
     return shrunk

@@ -36,9 +36,11 @@ class Piece(NamedTuple):
         y = np.ascontiguousarray(self.y[:, :n_targets])
         return HostRows(host_matrix(self.X, self.n_threads), Responses(y, self.weights))
 
-    def total_loss(self, model: Array) -> float:
+    def scores(self, model: Array) -> Array:
         """For theta in the user's units."""
-        scores = self.matrix() @ model[:, :-1].T + model[:, -1]
+        return self.matrix() @ model[:, :-1].T + model[:, -1]
+
+    def total_loss(self, scores: Array) -> float:
         return float(self.weights @ row_losses(self.loss, scores, self.y))
 
     def matrix(self) -> Any:

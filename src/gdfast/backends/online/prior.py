@@ -27,7 +27,7 @@ def begin(stream: Stream, piece: Piece, penalty: Penalty) -> None:
     constant = np.zeros_like(stream.theta)
     constant[:, -1] = piece.loss.constant_score(piece.y)
     if stream.prior_rows and len(piece.y) >= FIRST_PIECE:
-        start, blind = piece.total_loss(stream.theta), piece.total_loss(constant)
+        start, blind = (piece.total_loss(piece.scores(w)) for w in (stream.theta, constant))
         if start > _ABSURD * blind > 0.0:
             stream.forget_model()
     if stream.fit_intercept:  # Centre on the first row, so that no offset swamps the moments.
@@ -47,7 +47,7 @@ def _adopt(stream: Stream, piece: Piece, penalty: Penalty) -> None:
     history.mark(stream)
     if fitted.extremes.size and isinstance(piece.loss, LogLinkLoss):
         far_out.tally_extremes(stream, fitted.extremes + (fitted.mean - stream.center), piece.loss)
-    restarts.prepare_fallback(stream, piece, fitted.score_unit)
+    restarts.prepare_fallback(stream, piece, fitted)
     if fitted.scatter.ndim == 2 or not stream.knows_covariance:
         stream.fitted = ()
 

@@ -9,10 +9,12 @@ After an exponential blows up the step collapses, and under a bounded slope it f
 """
 
 import numpy as np
-from scipy import sparse
 
-from gdfast.backends.online.pieces import FIRST_PIECE, Piece, row_losses
-from gdfast.backends.online.state import Stream
+from gdfast.arrays import Array
+from gdfast.backends.online.moments import diagonal
+from gdfast.backends.online.pieces import FIRST_PIECE, Piece
+from gdfast.backends.online.state import Fallback, Stream
+from gdfast.backends.online.summary import Summary
 
 _HUGE = 2.0  # What a deviation of the column adds to a score, in the scores' natural unit.
 _ABSURD = 100.0  # At a jump, so large a coefficient would spill over into correlated columns.
@@ -21,36 +23,53 @@ _DIVERGED = 4.0  # Times the loss of scores of zero. The noise of long steps sta
 _PATIENCE = 0.1
 
 
-def prepare_fallback(stream: Stream, piece: Piece, score_unit: float) -> None:
-    """The fallback drops the huge coefficients. An offset keeps the scores of typical values."""
-    huge = np.flatnonzero((np.abs(stream.theta[:, :-1]) > _HUGE * score_unit).any(axis=0))
-    if huge.size:
-        X = piece.matrix()[:FIRST_PIECE, huge]
-        typical = np.median(X.toarray() if sparse.issparse(X) else X, axis=0) * stream.fit_intercept
-        offset = (stream.theta[:, huge] * stream.scale[huge]) @ typical
-        stream.fallback = (huge, offset, score_unit, np.zeros(3))
+def prepare_fallback(stream: Stream, piece: Piece, fitted: Summary) -> None:
+    """The fallback drops the huge coefficients. An offset keeps the scores of typical rows."""
+    w = stream.theta[:, :-1] * stream.scale
+    sizes = np.abs(w).max(axis=0) * np.sqrt(diagonal(fitted.scatter) / fitted.weight)
+    if (huge := np.flatnonzero(sizes > _HUGE * fitted.score_unit)).size:
+        offset = np.median(piece.matrix()[:FIRST_PIECE, huge] @ w[:, huge].T, axis=0)
+        unit, loss = fitted.score_unit, fitted.errors[0]
+        absurd = sizes.max() > _ABSURD * unit
+        stream.fallback = Fallback(huge, offset, unit, absurd, fitted.weight, loss, np.zeros(3))
 
 
-def fall_back_if_costly(stream: Stream, piece: Piece, jumped: bool) -> None:
-    """Fall back once the stream's rows have cost the model more than all rows cost the fallback."""
-    huge, offset, unit, totals = stream.fallback
-    average, plain = stream.average(), stream.average()
-    plain[:, -1] += offset - (average[:, huge] * stream.scale[huge]) @ stream.center[huge]
-    plain[:, huge] = 0.0
-    losses = (piece.total_loss(stream.unscaled(theta)) for theta in (average, plain))
-    weight, ours, theirs = totals = np.add(totals, (piece.weights.sum(), *losses))
-    stream.fallback = (huge, offset, unit, totals)
-    costly = ours > theirs + stream.moments.weight * max(theirs / weight, stream.mean_loss())
-    spills = jumped and stream.knows_covariance and np.abs(average[:, huge]).max() > _ABSURD * unit
-    if not (costly or spills):
+def fall_back_if_costly(stream: Stream, piece: Piece) -> None:
+    """Fall back once that would lower the loss of all rows, with a guess for those of `fit`."""
+    if not (fallback := stream.fallback):
         return
+    scores = [
+        piece.scores(stream.unscaled(w)) for w in (stream.average(), _plain(stream, fallback))
+    ]
+    totals = np.add(fallback.totals, (piece.weights.sum(), *map(piece.total_loss, scores)))
+    (weight, ours, theirs), limit = totals, _HUGE * fallback.score_unit
+    if ours - theirs > fallback.weight * max(theirs / weight - fallback.loss, fallback.loss):
+        return fall_back(stream, fallback)
+    # Huber's running estimate of the offset, which a sentinel cannot move far.
+    change = (
+        piece.weights @ np.subtract(*scores).clip(-limit, limit) * stream.fit_intercept / weight
+    )
+    stream.fallback = fallback._replace(offset=fallback.offset + change, totals=totals)
 
-    stream.theta, stream.lag, stream.fallback = plain, np.zeros_like(plain), ()
+
+def fall_back(stream: Stream, fallback: Fallback) -> None:
+    stream.theta, stream.lag = _plain(stream, fallback), np.zeros_like(stream.lag)
+    stream.fallback, huge = None, fallback.columns
     stream.restart_average()
     if past := stream.past:
         w = past.coefficients.copy()
-        scores, w[:, huge] = past.scores + offset - w[:, huge] @ past.mean[huge], 0.0
+        scores, w[:, huge] = past.scores + fallback.offset - w[:, huge] @ past.mean[huge], 0.0
         stream.past = past._replace(coefficients=w, scores=scores)
+
+
+def _plain(stream: Stream, fallback: Fallback) -> Array:
+    theta, huge = stream.average(), fallback.columns
+    if stream.fit_intercept:
+        theta[:, -1] += (
+            fallback.offset - (theta[:, huge] * stream.scale[huge]) @ stream.center[huge]
+        )
+    theta[:, huge] = 0.0
+    return theta
 
 
 def reset_if_diverged(stream: Stream, piece: Piece) -> None:
@@ -61,7 +80,6 @@ def reset_if_diverged(stream: Stream, piece: Piece) -> None:
     elif stream.suspect_rows > max(FIRST_PIECE, _PATIENCE * stream.n_rows) and stream.null_loss:
         stream.forget_model()
     else:
-        zeros = np.zeros((len(piece.y), len(stream.theta)))
-        stream.null_loss += float(piece.weights @ row_losses(piece.loss, zeros, piece.y))
+        stream.null_loss += piece.total_loss(np.zeros((len(piece.y), len(stream.theta))))
         stream.null_weight += float(piece.weights.sum())
         stream.suspect_rows += len(piece.y)

@@ -25,7 +25,7 @@ class Past(NamedTuple):
     """See the module `history`. It is in the user's units, which renewals leave alone."""
 
     weight: float
-    mean: Array  # Zero without an intercept.
+    mean: Array
     scatter: Array
     coefficients: Array
     scores: Array  # At the mean.
@@ -41,8 +41,21 @@ class SlopeTables(NamedTuple):
     slopes: Array  # [column, output, grid point]
 
 
+class Fallback(NamedTuple):
+    """See the module `restarts`."""
+
+    columns: Array
+    offset: Array
+    score_unit: float
+    absurd: bool
+    #: The weight and the mean loss of `fit`'s rows.
+    weight: float
+    loss: float
+    totals: Array  # The weight of the later rows, and their loss under the model and the fallback.
+
+
 #: These fields are stored as plain tuples, so that a stored model names no private class.
-_RECORDS: dict[str, Any] = {"past": Past, "tables": SlopeTables}
+_RECORDS: dict[str, Any] = {"past": Past, "tables": SlopeTables, "fallback": Fallback}
 _RECORDS |= dict.fromkeys(("moments", "renewed", "reviewed"), ColumnMoments)
 
 
@@ -82,9 +95,9 @@ class Stream:
     reviewed: ColumnMoments | None = None
     past: Past | None = None
     tables: SlopeTables | None = None
-    #: See the modules `prior` and `restarts`.
+    fallback: Fallback | None = None
+    #: See the module `prior`.
     fitted: tuple[Any, ...] = ()
-    fallback: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         self.theta, self.lag, self.recent = map(np.array, (self.theta, self.lag, self.recent))
@@ -139,7 +152,7 @@ class Stream:
     def forget_model(self) -> None:
         """Start again from zero, in the same coordinates."""
         self.theta, self.lag, self.recent = map(np.zeros_like, (self.theta, self.lag, self.recent))
-        self.age, self.prior_rows, self.past, self.tables, self.fallback = 0, 0, None, None, ()
+        self.age, self.prior_rows, self.past, self.tables, self.fallback = 0, 0, None, None, None
 
     @property
     def n_rows(self) -> int:
