@@ -17,7 +17,8 @@ from gdfast.kernels.sparse import Csr
 
 #: The first t iterates have a total weight of t to this power in the average, so early ones fade.
 AVERAGING_POWER = 3
-_BOLDNESS = 3.0  # Averaging removes the noise of long steps, but nothing makes up for short ones.
+#: Averaging removes the noise of long steps, but nothing makes up for short ones.
+_RATE_FACTOR = 3.0
 _FORGETTING = 4.0
 _OUTLIER = 100.0
 _STRIDE = 0.25  # The share of a Newton step that one batch may take.
@@ -61,7 +62,7 @@ BATCH_VECTORS = 4
 
 def batch_length(age: int, dimension: float) -> int:
     """As the rate falls, ever more rows move the model too little to matter to each other."""
-    return min(int(_STRIDE / _BOLDNESS * math.sqrt(dimension * age)) or 1, _LONGEST_BATCH)
+    return min(int(_STRIDE / _RATE_FACTOR * math.sqrt(dimension * age)) or 1, _LONGEST_BATCH)
 
 
 @inline
@@ -92,12 +93,12 @@ def _share(t: float) -> float:
 def _rate(pace: Pace, recent: Array, t: float) -> float:
     """It falls as 1 / sqrt(t), and the curvature is a parabola's of the recent loss and slope."""
     per_curvature = 2.0 * recent[0] / recent[1] if recent[1] > 0.0 else 0.0
-    return _BOLDNESS / math.sqrt(pace.dimension * t) * per_curvature
+    return _RATE_FACTOR / math.sqrt(pace.dimension * t) * per_curvature
 
 
 @inline
-def _reach(rate: float, value: float, fall: float) -> float:
-    """No step goes past where the loss's tangent reaches zero, so none can overshoot."""
+def _capped_rate(rate: float, value: float, fall: float) -> float:
+    """The rate, capped at Polyak's: where the loss's tangent is zero. So no step overshoots."""
     return min(rate, value / fall) if fall > 0.0 else 0.0
 
 
@@ -108,7 +109,7 @@ def _group(pace: Pace, group: int, n_outputs: int) -> range:
 
 
 @inline
-def _nudge(w: Array, lag: Array, j: int, change: float, averaged: float) -> None:
+def _update(w: Array, lag: Array, j: int, change: float, averaged: float) -> None:
     """After t steps the average is w - lag / t^AVERAGING_POWER."""
     put(w, j, get(w, j) + change)
     put(lag, j, get(lag, j) + averaged * change)
@@ -154,8 +155,8 @@ def _move(
         j = X.column(start, entry)
         old = get(w, j)
         new = (old + factor * get(X.values, start + entry)) / (1.0 + rate * get(pace.decay, j))
-        _nudge(w, lag, j, new - old, averaged)
-    _nudge(w, lag, X.n_columns, factor * pace.intercept, averaged)
+        _update(w, lag, j, new - old, averaged)
+    _update(w, lag, X.n_columns, factor * pace.intercept, averaged)
 
 
 @kernel
@@ -181,9 +182,9 @@ def row_steps(
             if not math.isfinite(square):
                 continue
             rate = _rate(pace, recent, t)
-            reach = _reach(rate * weight, value, square * (squared_norm + pace.intercept))
+            step = _capped_rate(rate * weight, value, square * (squared_norm + pace.intercept))
             for c in outputs:
-                sizes = (-reach * block[SLOPE, c, 0], rate, (t - 1.0) ** AVERAGING_POWER)
+                sizes = (-step * block[SLOPE, c, 0], rate, (t - 1.0) ** AVERAGING_POWER)
                 _move(X, row, pace, sizes, theta[c], lag[c])
 
 
@@ -258,7 +259,7 @@ def _center_batch(
 
 
 @inline_reduction
-def _aim(batch: Batch, pace: Pace, c: int, w: Array) -> float:
+def _precondition(batch: Batch, pace: Pace, c: int, w: Array) -> float:
     """Precondition an output's gradient and its decay. Return how fast its loss falls downhill."""
     n, gradient, fall = batch.rows.n_columns, batch.vectors[_GRADIENT, c], 0.0
     for j in range(n):
@@ -338,17 +339,17 @@ def batch_steps(
             value, fall = _weigh_slopes(block, count, outputs, recent, share), 0.0
             for c in outputs:
                 _sum_gradient(batch.rows, count, block[SLOPE, c], vectors[_GRADIENT, c])
-                fall += _aim(batch, pace, c, theta[c])
+                fall += _precondition(batch, pace, c, theta[c])
             if not math.isfinite(fall):
                 continue
             rate = _rate(pace, recent, before + count)
             rate /= 1.0 + rate * count * batch.stiffness  # So that decay cannot overshoot either.
-            reach = _reach(rate, value, fall)
+            step = _capped_rate(rate, value, fall)
             for c in outputs:
                 downhill, inward = vectors[_DOWNHILL, c], vectors[_INWARD, c]
                 for j in range(theta.shape[1]):
-                    change = reach * get(downhill, j) + rate * count * get(inward, j)
-                    _nudge(theta[c], lag[c], j, change, before**AVERAGING_POWER)
+                    change = step * get(downhill, j) + rate * count * get(inward, j)
+                    _update(theta[c], lag[c], j, change, before**AVERAGING_POWER)
 
 
 # Far-out values.
@@ -356,11 +357,11 @@ def batch_steps(
 
 @kernel
 def bracket(
-    w: Array, stiffness: Array, units: Array, ladder: Array, slopes: Array, bounds: Array
+    w: Array, stiffness: Array, units: Array, grid: Array, slopes: Array, bounds: Array
 ) -> bool:
-    """Find the rungs between which a table's slope balances a parabola's around w[output, column].
+    """Find the grid points between which a table balances a parabola around w[output, column].
 
-    They go into bounds[side, output, column], widened to reach zero: a table rests on scores from
+    They go into bounds[side, output, column], widened to step zero: a table rests on scores from
     an earlier model, so it is trusted only to shrink a coefficient. Return whether any coefficient
     lies outside its bounds.
     """
@@ -368,9 +369,9 @@ def bracket(
     for c in range(len(w)):
         for k in range(len(units)):
             low, high = -math.inf, math.inf
-            for rung in range(len(ladder)):
-                at = units[k] * ladder[rung]
-                slope = slopes[k, c, rung] + stiffness[k] * (at - w[c, k])
+            for point in range(len(grid)):
+                at = units[k] * grid[point]
+                slope = slopes[k, c, point] + stiffness[k] * (at - w[c, k])
                 if slope > 0.0:
                     high = at
                     break
@@ -431,11 +432,11 @@ def add_errors(
             error = theta[c, n] - y[row, c]
             for j in range(n):
                 error += centered[row, j] * scale[j] * theta[c, j]
-            pull = weights[row] * error
+            slope = weights[row] * error
             for j in range(n):
-                gradient[c, j] += pull * centered[row, j]
-            gradient[c, n] += pull
-            loss += 0.5 * pull * error
+                gradient[c, j] += slope * centered[row, j]
+            gradient[c, n] += slope
+            loss += 0.5 * slope * error
     return loss
 
 
