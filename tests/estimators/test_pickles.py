@@ -3,6 +3,7 @@ import io
 import pickle
 import pickletools
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -95,7 +96,8 @@ def test_partial_fit_resumes_exactly(models, name):
 
 def test_stored_models_load(models):
     paths = list(stored.FOLDER.glob("*/*.pickle"))
-    assert {path.stem for path in paths} == set(models)
+    formats = [f"format_{version + 1}" for version in range(persistence.FORMAT_VERSION)]
+    assert {(path.parent.name, path.stem) for path in paths} == set(product(formats, models))
     for path in paths:
         model, answer = pickle.loads(path.read_bytes())
         np.testing.assert_allclose(stored.answer(model), answer, atol=1e-12)
