@@ -10,7 +10,7 @@ from gdfast import loading, losses, optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent
 from gdfast.errors import ConvergenceWarning, check_count, check_number
-from gdfast.loading import Dataset, inputs
+from gdfast.loading import Dataset, column_penalties, inputs
 from gdfast.losses import BaseLoss, Perceptron
 from gdfast.optimizers import Optimizer
 from gdfast.penalty import Penalty
@@ -30,6 +30,7 @@ def gradient(
     *,
     loss: str | BaseLoss = "squared_error",
     sample_weight: Any = None,
+    offset: Any = None,
     n_jobs: int | None = None,
     device: str | None = None,
 ) -> Array:
@@ -39,9 +40,9 @@ def gradient(
     result has its shape, and is float32 only if X and `theta` both are.
     """
     loss = losses.resolve(loss)
-    loading.check_pairing(X, y, sample_weight)
+    loading.check_pairing(X, y, sample_weight, offset)
     with np.errstate(all="ignore"):
-        rows, n_outputs, *_ = loading.load(X, y, sample_weight, loss, n_jobs, device)
+        rows, n_outputs, *_ = loading.load(X, y, sample_weight, loss, n_jobs, device, offset=offset)
         theta = inputs.as_numbers("theta", theta)
         parameters = np.zeros((n_outputs, rows.n_columns + 1))
         parameters[:, :-1] = inputs.as_parameters("theta", theta, (n_outputs, rows.n_columns))
@@ -60,8 +61,11 @@ def fit(
     loss: str | BaseLoss = "squared_error",
     alpha: float = 0.0,
     l1_ratio: float = 0.0,
+    penalty_factor: Any = None,
+    bounds: Any = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
+    offset: Any = None,
     learning_rate: float | Schedule | None = None,
     optimizer: str | Optimizer = "auto",
     batch_size: int | None = None,
@@ -91,10 +95,13 @@ def fit(
     def state(epoch: int, objective: float, theta: Array) -> FitState:
         return FitState(epoch, objective, *split(theta))
 
-    loading.check_pairing(X, y, sample_weight)
+    loading.check_pairing(X, y, sample_weight, offset)
     with np.errstate(all="ignore"):
-        dataset = loading.load(X, y, sample_weight, loss, n_jobs, device)
+        dataset = loading.load(X, y, sample_weight, loss, n_jobs, device, offset=offset)
     shape = (dataset.n_outputs, dataset.rows.n_columns)
+    penalty = column_penalties.for_columns(
+        penalty, penalty_factor, bounds, shape[1], dataset.columns
+    )
     start = starting_point(shape, coef_init, intercept_init, fit_intercept)
     with monitoring(max_iter, target_loss, step_tol, callback, verbose, state) as monitor:
         solution = solve(dataset, loss, penalty, bool(fit_intercept), method, start, monitor)
@@ -185,7 +192,7 @@ def solve(
     start: Array | None,
     monitor: Monitor,
 ) -> Solution:
-    """Run the solver that `method` calls for. Only the automatic one can keep signs positive."""
+    """Run the solver that `method` calls for."""
     rows, n_outputs = dataset.rows, dataset.n_outputs
     if isinstance(loss, Perceptron) and method.schedule is None:
         method = method._replace(batch_size=method.batch_size or 1)

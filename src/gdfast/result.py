@@ -81,24 +81,24 @@ class FitResult(Result):
     #: The names of X's columns, if it had any.
     columns: list[str] | None = None
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The scores X @ coef.T + intercept."""
         names = frames.column_names(X)
         if self.columns and names and names != self.columns:
             raise ValueError(f"X has the columns {names} but the model has {self.columns}")
         theta = np.column_stack([np.atleast_2d(self.coef), np.atleast_1d(self.intercept)])
-        scores = loading.scores(X, theta, columns=names)
+        scores = loading.scores(X, theta, columns=names, offset=offset)
         return scores[:, 0] if len(theta) == 1 else scores
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The predicted mean or, for a classification loss, the predicted label."""
-        return loading.map_rows(self._predictions, self.decision_function(X))
+        return loading.map_rows(self._predictions, self.decision_function(X, offset=offset))
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """For `log_loss` and `multinomial`, the chance of each of `classes`, in the last axis."""
         if not isinstance(self.loss, LogLoss | Multinomial):
             raise TypeError(f"{type(self.loss).__name__} does not model probabilities")
-        return loading.map_rows(self.loss.probabilities, self.decision_function(X))
+        return loading.map_rows(self.loss.probabilities, self.decision_function(X, offset=offset))
 
     def _predictions(self, scores: Array) -> Array:
         if self.classes is None:

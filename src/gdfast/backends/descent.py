@@ -72,24 +72,26 @@ class Descent:
 
     def __post_init__(self) -> None:
         n_outputs, width = self.theta.shape
+        if self.penalty.bounded:
+            self.penalty = self.penalty.for_columns(width - 1)
+            self.theta = self.penalty.projected(self.theta)
         self.state = np.zeros((n_outputs, 2, width))
         averaged = self.variant is not None and self.variant.average_from > 0
         self.iterate_sum = np.zeros((n_outputs * averaged, width))
-        self.l1_paid = np.zeros((n_outputs * (self.penalty.l1 > 0), width))
+        self.l1_paid = np.zeros((n_outputs * self.penalty.has_l1, width))
 
     @cached_property
     def update(self) -> Update:
         unscaled = Standardization(np.empty(0), np.ones(self.theta.shape[1] - 1))
         return Update(
             RULES.bind(self.optimizer),
-            float(self.penalty.l1),
-            float(self.penalty.l2),
+            np.array(self.penalty.vectors, np.float64).reshape(4, -1),
             bool(self.fit_intercept),
             *(self.standardization or unscaled),
         )
 
     def plain_step(self) -> PlainStep:
-        """The rule for plain SGD, with padded copies of its state."""
+        """The rule for plain SGD under a uniform penalty, with padded copies of its state."""
         variant = self.variant or ScikitLearnVariant()
         return PlainStep(
             l1=self.penalty.l1,

@@ -92,6 +92,8 @@ class EpochRunner:
         descent = self.descent
         if type(descent.optimizer) is not GD or descent.standardization is not None:
             return False
+        if descent.penalty.is_vector:  # One lazy factor cannot shrink the columns differently.
+            return False
         few_entries = self.batch_size * self.matrix.row_entries < self.matrix.n_columns
         partial = self.batch_size < self.n_rows
         return descent.batch_size == 1 or (few_entries and partial and descent.penalty.l1 == 0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends.row_order import RowOrder
-from gdfast.kernels.fused import Data
+from gdfast.kernels.fused import NO_OFFSET, Data
 
 _NONE = np.empty(0)
 
@@ -34,6 +34,7 @@ class Weights(NamedTuple):
 class Responses:
     y: Array  # A C-contiguous float [row, target].
     weights: Array | None = None  # float64 [row]
+    offset: Array | None = None  # C-contiguous float64 [row, output], or one column for all.
 
     @classmethod
     def stacked(cls, parts: Sequence["Responses"]) -> "Responses":
@@ -42,7 +43,7 @@ class Responses:
 
     @property
     def _arrays(self) -> tuple[Array | None, ...]:
-        return self.y, self.weights
+        return self.y, self.weights, self.offset
 
     @cached_property
     def summary(self) -> Weights:
@@ -72,8 +73,12 @@ class Responses:
         return Responses(*(each if each is None else function(each) for each in self._arrays))  # type: ignore[arg-type]
 
     def select_target(self, target: int) -> "Responses":
-        return Responses(self.y[:, target, None].copy(), self.weights)
+        offset = self.offset
+        if offset is not None and offset.shape[1] > 1:
+            offset = offset[:, target, None].copy()
+        return Responses(self.y[:, target, None].copy(), self.weights, offset)
 
     def beside(self, layout: Any) -> Data:
         """As the kernels take them."""
-        return Data(layout, self.y, _NONE if self.weights is None else self.weights)
+        weights = _NONE if self.weights is None else self.weights
+        return Data(layout, self.y, weights, NO_OFFSET if self.offset is None else self.offset)

@@ -171,6 +171,11 @@ class HostRows(IndexedRows):
     def row_weights(self) -> Array:
         return np.ones(len(self.y)) if self.responses.weights is None else self.responses.weights
 
+    @property
+    def offset(self) -> Array | float:
+        """It broadcasts against [output, row]."""
+        return 0.0 if self.responses.offset is None else self.responses.offset.T
+
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
         self.count_passes()
         if request is None:
@@ -243,6 +248,11 @@ class HostRows(IndexedRows):
         """x·w + b."""
         return self.matrix.scores(theta).T
 
+    def scores(self, theta: Array) -> Array:
+        """x·w + b + offset."""
+        scores = self.product(theta)
+        return scores if self.responses.offset is None else scores + self.offset
+
     def transposed_product(self, factors: Array) -> Array:
         """The unweighted sums of `factors` times (x, 1), as [output, column + 1]."""
         negated = Responses(np.ascontiguousarray(-factors.T))  # At zero, each slope is -y.
@@ -262,7 +272,7 @@ class HostRows(IndexedRows):
 
     def pointwise(self, loss: BaseLoss, theta: Array, budget: float = 0.0) -> Pointwise:
         """For `budget` see `MomentsRequest`. This holds six numbers for each output and row."""
-        return self.at_scores(loss, self.product(theta), budget)
+        return self.at_scores(loss, self.scores(theta), budget)
 
     def at_scores(self, loss: BaseLoss, scores: Array, budget: float = 0.0) -> Pointwise:
         count = len(self.y)

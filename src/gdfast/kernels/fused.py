@@ -7,12 +7,14 @@ whole vectors. Gradients have the same shape.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, kernel
 from gdfast.jit.simd import LANES, get, load, put, splat, store, sum_lanes, weigh
-from gdfast.kernels.block import SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
-from gdfast.kernels.dense import ColumnMajor, RowMajor
+from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
+from gdfast.kernels.dense import ColumnMajor, RowMajor, add_to
 from gdfast.kernels.selection import Selection
 from gdfast.kernels.sparse import Csr
 
@@ -20,12 +22,21 @@ Matrix = RowMajor | ColumnMajor | Csr
 
 #: The entries of `totals`: weighted sums of the loss and of its squared derivative.
 LOSS, SQUARED_SLOPE = range(2)
+NO_OFFSET = np.empty((0, 1))
+_OFFSET = CURVATURE  # A plane of the block that is free until the loss is applied.
 
 
 class Data(NamedTuple):
     X: Any  # A `Matrix`. Each kernel takes the kinds that have the methods it calls.
     y: Array  # [row, target]
     weights: Array  # Empty when every row weighs 1.
+    offset: Array = NO_OFFSET  # [row, output], or one column for all outputs.
+
+
+@inline
+def offset_of(data: Data, row: int, output: int) -> float:
+    width = data.offset.shape[1]
+    return get(data.offset, row * width + min(output, width - 1)) if data.offset.size else 0.0
 
 
 class Evaluation(NamedTuple):
@@ -40,14 +51,22 @@ class Evaluation(NamedTuple):
 
 
 @inline
-def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
-    n_targets = data.y.shape[1]
-    if n_targets == 1:
-        rows.fetch(data.y, first, count, block.shape[2], block[TARGET, 0])
+def _fetch_table(table: Array, rows: Selection, first: int, count: int, plane: Array) -> None:
+    """Copy from table[row, output] to plane[output, i]."""
+    width = table.shape[1]
+    if width == 1:
+        rows.fetch(table, first, count, plane.shape[1], plane[0])
     else:
         for i in range(count):
-            for c in range(n_targets):
-                block[TARGET, c, i] = get(data.y, rows.row(first + i) * n_targets + c)
+            for c in range(min(width, len(plane))):
+                plane[c, i] = get(table, rows.row(first + i) * width + c)
+
+
+@inline
+def _fetch_responses(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
+    _fetch_table(data.y, rows, first, count, block[TARGET])
+    if data.offset.size:
+        _fetch_table(data.offset, rows, first, count, block[_OFFSET])
     if data.weights.size:
         rows.fetch(data.weights, first, count, block.shape[2], block[WEIGHT, 0])
     else:
@@ -62,9 +81,13 @@ def _fetch_targets(data: Data, rows: Selection, first: int, count: int, block: A
 def add_block(evaluation: Evaluation, rows: Selection, first: int, count: int) -> None:
     """Add one block of rows to the sums."""
     data, loss, theta, block, gradient, totals = evaluation
-    _fetch_targets(data, rows, first, count, block)
+    _fetch_responses(data, rows, first, count, block)
     for c in range(theta.shape[0]):
         data.X.score(rows, first, count, theta[c], block[SCORE, c])
+        if data.offset.size:
+            offsets = block[_OFFSET, min(c, data.offset.shape[1] - 1)]
+            for i in range(0, count, LANES):
+                add_to(block[SCORE, c], i, load(offsets, i))
     apply(loss, block, count)
     for c in range(theta.shape[0]):
         values, slopes, weights = block[VALUE, c], block[SLOPE, c], block[WEIGHT, 0]

@@ -44,6 +44,21 @@ def norms(theta: Array, n_columns: int) -> tuple[float, float]:
     return absolute, square
 
 
+@inline_reduction
+def _penalty_value(penalty: Array, theta: Array, n_columns: int) -> float:
+    """For `Update.penalty`."""
+    l1, l2, total = penalty[0], penalty[1], 0.0
+    if l1.size > 1:
+        for c in range(theta.shape[0]):
+            for j in range(n_columns):
+                size = abs(get(theta[c], j))
+                total += size * (get(l1, j) + 0.5 * get(l2, j) * size)
+    elif l1[0] > 0.0 or l2[0] > 0.0:
+        absolute, square = norms(theta, n_columns)
+        total = l1[0] * absolute + 0.5 * l2[0] * square
+    return total
+
+
 @inline
 def record_epoch(stretch: Stretch, epoch: int, objective: float, theta: Array) -> None:
     stretch.objectives[epoch] = objective
@@ -142,9 +157,7 @@ def mini_batch_epochs(
             for j in range(gradient.size if part else 0):
                 put(gradient, j, get(gradient, j) + get(team.gradients[part], j))
                 put(team.gradients[part], j, 0.0)
-        if update.l1 > 0.0 or update.l2 > 0.0:
-            absolute, square = norms(theta, data.X.n_columns)
-            objective += (stop - start) * (update.l1 * absolute + 0.5 * update.l2 * square)
+        objective += (stop - start) * _penalty_value(update.penalty, theta, data.X.n_columns)
         rate, weight = get(stretch.rates, number - 1), (stop - start) * stretch.mean_weight
         apply_update(update, theta, gradient, state, stretch.steps_done + number, rate, weight)
         if number == (epoch + 1) * n_batches:

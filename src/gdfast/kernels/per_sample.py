@@ -13,7 +13,7 @@ from gdfast.jit.formulas import Compiled, call
 from gdfast.jit.policy import inline, inline_methods, inline_reduction, kernel
 from gdfast.jit.simd import get, prefetch, put
 from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
-from gdfast.kernels.fused import Data
+from gdfast.kernels.fused import Data, offset_of
 from gdfast.kernels.mini_batch import Stretch, norms, record_epoch
 from gdfast.kernels.selection import Listed
 
@@ -106,7 +106,7 @@ class OneScore(NamedTuple):
     ) -> Measures:
         row = rows.row(start)
         dot, squared_norm = data.X.row_products(row, theta, rows.upcoming(start + _ROWS_AHEAD))
-        z = scale * dot + get(theta, data.X.n_columns)
+        z = scale * dot + (get(theta, data.X.n_columns) + offset_of(data, row, 0))
         slope = call(self.loss, (z, get(data.y, row) * 1.0, self.value))
         return get(self.value, 0), slope, dot, squared_norm
 
@@ -137,7 +137,8 @@ class ManyScores(NamedTuple):
                 block[_DOT, c, i], block[_SQUARED_NORM, c, i] = data.X.row_products(
                     row, theta[c], upcoming
                 )
-                block[SCORE, c, i] = scale * block[_DOT, c, i] + theta[c, data.X.n_columns]
+                constant = theta[c, data.X.n_columns] + offset_of(data, row, c)
+                block[SCORE, c, i] = scale * block[_DOT, c, i] + constant
             for c in range(n_targets):
                 block[TARGET, c, i] = get(data.y, row * n_targets + c)
         apply(self.loss, block, count)
@@ -168,6 +169,8 @@ def plain_epochs(
                 X.prefetch_start(upcoming)
                 if data.weights.size:
                     prefetch(data.weights, upcoming)
+                if data.offset.size:
+                    prefetch(data.offset, upcoming * data.offset.shape[1])
                 prefetch(data.y, upcoming * data.y.shape[1])
             measures = batch.measure(data, rows, start, count, theta, scale)
             rate = get(stretch.rates, number)

@@ -12,6 +12,9 @@ from gdfast.jit.simd import get
 from gdfast.optimizers import Optimizer, Pair
 from gdfast.schedules import Schedule
 
+#: A column's penalty: L1, L2, and the lower and upper bound.
+Terms = tuple[float, float, float, float]
+
 
 class Update(NamedTuple):
     """All that stays fixed from one update to the next.
@@ -21,8 +24,8 @@ class Update(NamedTuple):
     """
 
     rule: Compiled
-    l1: float
-    l2: float
+    #: The `Terms` as [term, column + 1] or, if they are uniform and bound nothing, as [term, 1].
+    penalty: Array
     fit_intercept: bool
     center: Array
     inverse_scale: Array
@@ -36,18 +39,21 @@ def moved(
     state: Pair,
     corrections: Pair,
     rate: float,
-    penalty: Pair,
+    penalty: Terms,
     inverse_scale: float,
 ) -> tuple[float, float, float]:
-    """One parameter's new value and state. L2 joins the gradient; L1 is a proximal step."""
-    l1, l2 = penalty
+    """One parameter's new value and state. L2 joins the gradient; L1 is a proximal step.
+
+    Clipping after it is the proximal step of L1 and the bounds together.
+    """
+    l1, l2, lower, upper = penalty
     gradient = (gradient + l2 * value) * inverse_scale
     direction, first, second = rule.move(gradient, state[0], state[1], corrections)
     value -= rate * direction * inverse_scale
     if l1 > 0.0:
         threshold = rate * l1 * rule.gain(second, corrections) * inverse_scale * inverse_scale
         value = 0.0 if abs(value) <= threshold else value - math.copysign(threshold, value)
-    return value, first, second
+    return lower if value < lower else upper if value > upper else value, first, second
 
 
 def _move_all(
@@ -56,23 +62,33 @@ def _move_all(
     gradient: Any,
     state: Any,
     inverse_scale: Any,
+    penalty: Any,
+    n_terms: int,
     width: int,
     n_columns: int,
     n_parameters: int,
     step: int,
     rate: float,
     per_weight: float,
-    l1: float,
-    l2: float,
 ) -> float:
     rule = unpack(constants)
     corrections = rule.corrections(step)
-    for j in range(n_columns):
+
+    def move(j: int, terms: Terms) -> None:
         slope, memory = gradient[j] * per_weight, (state[j], state[width + j])
         theta[j], state[j], state[width + j] = moved(
-            rule, theta[j], slope, memory, corrections, rate, (l1, l2), inverse_scale[j]
+            rule, theta[j], slope, memory, corrections, rate, terms, inverse_scale[j]
         )
         gradient[j] = 0.0
+
+    if n_terms == 1:  # A loop of its own, which loads no terms and clips nothing.
+        uniform = penalty[0], penalty[1], -math.inf, math.inf
+        for j in range(n_columns):
+            move(j, uniform)
+    else:
+        table = view(penalty, (4, n_terms))
+        for j in range(n_columns):
+            move(j, (table[0, j], table[1, j], table[2, j], table[3, j]))
     j = n_columns
     if n_parameters > j:
         direction, state[j], state[width + j] = rule.move(
@@ -115,7 +131,7 @@ def _fill_rates(
     return 0.0
 
 
-RULES = Template(_move_all, *[POINTER] * 4, *[INTEGER] * 4, *[REAL] * 4)
+RULES = Template(_move_all, *[POINTER] * 5, *[INTEGER] * 5, REAL, REAL)
 FREE_RULES = Template(_move_freely, *[POINTER] * 5, INTEGER, INTEGER, REAL)
 _SCHEDULES = Template(_fill_rates, POINTER, *[INTEGER] * 4)
 
@@ -148,9 +164,9 @@ def apply_update(
         for j in range(centered):
             g[j] -= update.center[j] * g[n]
         shift = _dot(update.center, w, centered)
-        arrays = w, g, state[c], update.inverse_scale
-        sizes = state.shape[2], n, n + update.fit_intercept, step
-        call(update.rule, (*arrays, *sizes, rate, 1.0 / weight, update.l1, update.l2))
+        arrays = w, g, state[c], update.inverse_scale, update.penalty
+        sizes = update.penalty.shape[1], state.shape[2], n, n + update.fit_intercept, step
+        call(update.rule, (*arrays, *sizes, rate, 1.0 / weight))
         w[n] += shift - _dot(update.center, w, centered)
 
 

@@ -42,10 +42,10 @@ def _loader(X: Any, device: str | None) -> Any:
     return host
 
 
-def check_pairing(X: Any, y: Any, sample_weight: Any) -> None:
+def check_pairing(X: Any, y: Any, sample_weight: Any, offset: Any = None) -> None:
     """Refuse Dask collections whose rows may be in different orders. Pass what the user did."""
-    if is_lazy(X) or is_lazy(y) or is_lazy(sample_weight):
-        importlib.import_module("gdfast.loading.dask").check_pairing(RowInputs(X, y, sample_weight))
+    if any(map(is_lazy, given := RowInputs(X, y, sample_weight, offset))):
+        importlib.import_module("gdfast.loading.dask").check_pairing(given)
 
 
 def placed(X: Any, device: str | None, columns: Names) -> Any:
@@ -61,13 +61,15 @@ def load(
     n_jobs: int | None,
     device: str | None,
     columns: Names = None,
+    offset: Any = None,
 ) -> Dataset:
     """Check the data for `loss`, and hand it to a back end, whose passes check X's values.
 
     `columns` is for an X that was a frame before it came here.
     """
     columns = columns or frames.column_names(X)
-    rows, classes = _loader(X, device).load(RowInputs(X, y, sample_weight), loss, n_jobs, columns)
+    given = RowInputs(X, y, sample_weight, offset)
+    rows, classes = _loader(X, device).load(given, loss, n_jobs, columns)
     n_outputs = inputs.count_outputs(loss, rows.n_targets, classes, rows.n_columns)
     if rows.weights.n_rows == 0:
         raise NoWeightError("sample_weight must not be zero for every row")
@@ -76,9 +78,16 @@ def load(
     return Dataset(rows, n_outputs, classes, columns)
 
 
-def scores(X: Any, theta: Array, dtype: Any = np.float64, columns: Names = None) -> Any:
+def scores(
+    X: Any, theta: Array, dtype: Any = np.float64, columns: Names = None, offset: Any = None
+) -> Any:
     """scores[row, output] for theta[output, column + 1]: a NumPy array, or lazy if X is."""
-    return _loader(X, None).scores(X, theta, dtype, columns)
+    if offset is None:
+        return _loader(X, None).scores(X, theta, dtype, columns)
+    check_pairing(X, None, None, offset)
+    if is_lazy(X):
+        return _loader(X, None).offset_scores(X, offset, theta, dtype, columns)
+    return host.with_offset(scores(X, theta, dtype, columns), offset)
 
 
 def computed(*values: Any) -> tuple[Any, ...]:

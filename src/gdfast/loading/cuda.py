@@ -30,7 +30,9 @@ def load(given: RowInputs, loss: BaseLoss, n_jobs: int | None, columns: Names) -
         else:
             y, classes = host.encode_targets(given.y, matrix.n_rows, loss, matrix.dtype, weighted)
             y = gpu.upload(y)
-        return CudaRows(matrix, Responses(y, weights), n_threads), classes
+        n_outputs = inputs.count_outputs(loss, y.shape[1], classes, matrix.n_columns)
+        offset = inputs.as_offset(given.offset, matrix.n_rows, n_outputs)
+        return CudaRows(matrix, Responses(y, weights, offset), n_threads), classes
 
 
 def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Array:

@@ -15,6 +15,7 @@ class RowInputs(NamedTuple):
     X: Any = None
     y: Any = None
     sample_weight: Any = None
+    offset: Any = None
 
     def beside_X(self) -> dict[str, Any]:
         """By name: y, and those of the others that were given."""

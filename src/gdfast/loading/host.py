@@ -22,10 +22,12 @@ def load(given: RowInputs, loss: BaseLoss, n_jobs: int | None, columns: Names) -
     X = _checked(given.X, n_threads)
     weights = inputs.as_weights(given.sample_weight, X.shape[0])
     y, classes = encode_targets(given.y, X.shape[0], loss, X.dtype, weights is not None)
-    inputs.count_outputs(loss, y.shape[1], classes, X.shape[1])  # Checking a sparse X takes memory.
+    # Before the matrix is made, since checking a sparse X takes memory for each column.
+    n_outputs = inputs.count_outputs(loss, y.shape[1], classes, X.shape[1])
+    responses = Responses(y, weights, inputs.as_offset(given.offset, len(y), n_outputs))
     if isinstance(X, StreamedMatrix):
-        return StreamedRows(X, Responses(y, weights)), classes
-    return HostRows(host_matrix(X, n_threads, columns), Responses(y, weights)), classes
+        return StreamedRows(X, responses), classes
+    return HostRows(host_matrix(X, n_threads, columns), responses), classes
 
 
 def encode_targets(
@@ -48,6 +50,12 @@ def scores(X: Any, theta: Array, dtype: Any, columns: Names, n_jobs: int | None 
     inputs.check_columns(X.shape[1], theta)
     matrix = X if isinstance(X, StreamedMatrix) else host_matrix(X, n_threads, columns)
     return matrix.scores(theta, dtype)
+
+
+def with_offset(scores: Array, offset: Any) -> Array:
+    """Add the user's offset to scores[row, output], in place."""
+    scores += inputs.as_offset(offset, len(scores), scores.shape[1])
+    return scores
 
 
 def _checked(X: Any, n_threads: int) -> Any:

@@ -177,6 +177,32 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
     return weights
 
 
+def as_offset(offset: Any, n_rows: int, n_outputs: int | None, check: bool = True) -> Array | None:
+    """float64 [row, output], or one column for all outputs. With `check`, it must be finite."""
+    if offset is None:
+        return None
+    array = as_numbers("offset", offset)
+    if array.ndim == 0:
+        array = np.full(n_rows, array)
+    check_offset_shape(array.shape, n_outputs)
+    check_length("offset", len(array), n_rows)
+    array = np.require(array.reshape(n_rows, -1), np.float64, ["C", "A", "E"])
+    with np.errstate(all="ignore"):
+        if check and not np.isfinite(array.sum()):
+            check_finite("offset", array)
+    return array
+
+
+def check_offset_shape(shape: tuple[int, ...], n_outputs: int | None) -> None:
+    """`n_outputs` is None where it is not known yet."""
+    if shape[1:] in ((), (1,), (n_outputs,)) or (
+        n_outputs is None and len(shape) == 2 and shape[1]
+    ):
+        return
+    several = "" if n_outputs == 1 else f" or (rows, {n_outputs or 'outputs'})"
+    raise ValueError(f"offset must have shape (rows,){several}, not {shape}")
+
+
 def as_parameters(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     """A finite float64 copy of the given shape. Axes of length one may be missing or extra."""
     array = as_numbers(name, values)

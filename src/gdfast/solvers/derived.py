@@ -29,6 +29,7 @@ def solve(
     whole = descent.is_batch_descent(rows.weights)
     # Scaling would make every step of plain SGD touch every column of a sparse row.
     stays_sparse = rows.sparse_entries is not None and type(descent.optimizer) is GD and not whole
+    stays_sparse &= not descent.penalty.is_vector  # Such steps touch every column anyway.
     descent = dataclasses.replace(
         descent,
         theta=problem.uncentered(problem.constant_model()) if start is None else start,
@@ -98,7 +99,9 @@ def _perceptron(rows: Rows, descent: Descent, tol: float | None, monitor: Monito
             raise run.diverged(monitor.n_iter + 1)
         reason, theta = monitor.record(objective, theta, after), after
         mistakes = run.objective(theta) - descent.penalty.value(theta)
-        if tol is not None and theta.any() and mistakes <= 0:
+        # At zero no row is on either side, unless an offset puts it there.
+        decided = theta.any() or not rows.sums(descent.loss, theta).squared_slope
+        if tol is not None and decided and mistakes <= 0:
             return Solution(theta, run.objective(theta), "tol", converged=True)
         if objective < _IMPROVEMENT * best:
             best, total, count = objective, 0.0 * total, 0
@@ -108,4 +111,5 @@ def _perceptron(rows: Rows, descent: Descent, tol: float | None, monitor: Monito
     if reason not in ("stalled", "max_iter") or tol is None:
         return Solution(theta, run.objective(theta), reason, converged=False)
     complaint = "the perceptron did not separate the classes; the model averages its last epochs"
-    return Solution(total / count, run.objective(total / count), reason, False, complaint)
+    theta = descent.penalty.projected(total / count)  # A mean may round past a bound.
+    return Solution(theta, run.objective(theta), reason, False, complaint)

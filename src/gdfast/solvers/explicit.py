@@ -157,7 +157,8 @@ def _ended_badly(run: Run, objective: float, recent: Array) -> bool:
     if not np.isfinite(objective):
         return True
     descent = run.descent
-    capped_loss = descent.loss.bounded_slope and descent.schedule.initial * descent.penalty.l2 < 2
+    shrinks = descent.schedule.initial * np.max(descent.penalty.l2) < 2
+    capped_loss = descent.loss.bounded_slope and shrinks
     capped = descent.optimizer.adaptive or capped_loss
     rises = np.diff([*recent, objective])
     rising = not capped and len(rises) == _RISING_EPOCHS and bool((rises > 0).all())

@@ -29,7 +29,8 @@ def stable_step(rows: Rows, descent: Descent, start: Array) -> float:
         # Every parameter moves by about the rate at once. Adagrad's moves then shrink fast.
         share = 1.0 if isinstance(rule, Adagrad) else _ADAPTIVE_SHARE
         return share * distance / np.sqrt(eigenvalue * (n + 1))
-    step = 1.0 / (curvature * eigenvalue + descent.penalty.l2 * scaling.inverse_scale.max() ** 2)
+    ridge = descent.penalty.for_columns(n).l2[:-1] * scaling.inverse_scale**2
+    step = 1.0 / (curvature * eigenvalue + ridge.max())
     noisy = batch_size < rows.weights.n_rows or descent.loss.max_curvature is None
     return float(step * (1.0 - rule.momentum if isinstance(rule, Momentum) and noisy else 1.0))
 

@@ -1,5 +1,6 @@
 """The rows as kernels see them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from numba.cuda import uint64
@@ -11,6 +12,7 @@ class Data(NamedTuple):
     X: DeviceArray  # [row, column], with any strides.
     y: DeviceArray  # [row, target]
     weights: DeviceArray  # One for each row, or one for all.
+    offset: DeviceArray = 0.0  # [row, output], one column for all outputs, or zero.
 
 
 class Span(NamedTuple):
@@ -35,6 +37,21 @@ def row_at(span: Span, i: int) -> int:
 @device_function
 def weight_of(data: Data, row: int) -> float:
     return data.weights[min(row, uint64(data.weights.size - 1))]
+
+
+@device_function
+def _stored_offset(data: Data, row: int, output: int) -> float:
+    return data.offset[row, uint64(min(output, data.offset.shape[1] - 1))]
+
+
+@device_function
+def _no_offset(data: Data, row: int, output: int) -> float:
+    return 0.0
+
+
+def offset_reader(has_offset: bool) -> Callable[[Data, int, int], float]:
+    """Kernels are built with or without the load, so that data without offsets pays nothing."""
+    return _stored_offset if has_offset else _no_offset
 
 
 @device_function

@@ -23,7 +23,15 @@ from gdfast.backends.cuda.blocks import (
     sum_over_slots,
     thread_index,
 )
-from gdfast.backends.cuda.data import Data, Span, lies_by_row, row_at, weigh, weight_of
+from gdfast.backends.cuda.data import (
+    Data,
+    Span,
+    lies_by_row,
+    offset_reader,
+    row_at,
+    weigh,
+    weight_of,
+)
 from gdfast.jit.formulas import tuple_class
 
 _THREAD_BYTES = 128
@@ -61,8 +69,8 @@ class Tile(NamedTuple):
 
 
 @functools.cache
-def fused_pass(loss_class: Any, tile: Tile, listed: bool) -> Kernel:
-    formula = tuple_class(loss_class)
+def fused_pass(loss_class: Any, tile: Tile, listed: bool, has_offset: bool) -> Kernel:
+    formula, offset_of = tuple_class(loss_class), offset_reader(has_offset)
     (lanes, by_row), slots = tile.split, tile.split.slots
     width, depth, n_rows = tile.width, tile.depth, tile.n_rows
     n_coefficients = lanes * width
@@ -83,6 +91,7 @@ def fused_pass(loss_class: Any, tile: Tile, listed: bool) -> Kernel:
         gradient = cuda.local.array(width, float64)
         targets = cuda.local.array(turns, data.y.dtype)
         weights = cuda.local.array(turns, float64)
+        offsets = cuda.local.array(turns, float64)
 
         loss, n, thread = formula(*constants), data.X.shape[1], thread_index()
         span = Span(span.rows, listed, span.start, span.length)  # A constant, so no branch.
@@ -107,6 +116,7 @@ def fused_pass(loss_class: Any, tile: Tile, listed: bool) -> Kernel:
             for turn in range(turns):
                 row = row_at(span, first + (thread + turn * THREADS) % n_rows)
                 targets[turn], weights[turn] = data.y[row, 0], weight_of(data, row)
+                offsets[turn] = offset_of(data, row, 0)
 
             for r in range(depth):
                 share = 0.0
@@ -126,7 +136,8 @@ def fused_pass(loss_class: Any, tile: Tile, listed: bool) -> Kernel:
             for turn in range(turns):
                 i = thread + turn * THREADS
                 if i < n_rows:
-                    z, y = intercept, float64(targets[turn])
+                    z = intercept + offsets[turn] if has_offset else intercept
+                    y = float64(targets[turn])
                     weight = weights[turn] if first + i < span.length else 0.0
                     for pool in range(pools):
                         z += shares[pool, i]

@@ -26,7 +26,7 @@ class Pass:
     ) -> None:
         self._matrix, self._data, self._request, self._gpu = matrix, data, request, matrix.gpu
         self._loss_class: type = type(loss)
-        self._constants = constants(loss)
+        self._constants, self._has_offset = constants(loss), not isinstance(data.offset, float)
         self._tile = Tile.of(data.X) if len(theta) == 1 and request is None else None
         #: Each run reads it anew.
         self.theta = self._gpu.put("theta", theta)
@@ -42,7 +42,7 @@ class Pass:
             return
         partials = self._gpu.scratch("blocks' sums", self._gpu.n_blocks, self.sums.size)
         n_blocks = self._gpu.blocks_for(span.length, self._tile.n_rows)
-        kernel = fused_pass(self._loss_class, self._tile, span.listed)
+        kernel = fused_pass(self._loss_class, self._tile, span.listed, self._has_offset)
         kernel(n_blocks, self._data, span, self._constants, self.theta, partials)
         self._matrix.add_parts(partials, n_blocks, self.sums, fresh=True)
 
@@ -76,7 +76,7 @@ class Pass:
         totals: DeviceArray = self._gpu.scratch("blocks' sums", self._gpu.n_blocks, 2)
         n_blocks = self._gpu.blocks_for(span.length)
         matrix.score(span, self.theta, scores)
-        kernel = apply_loss(self._loss_class)
+        kernel = apply_loss(self._loss_class, self._has_offset)
         kernel(n_blocks, self._data, span, self._constants, scores, self._curvatures, totals)
         matrix.add_parts(totals, n_blocks, self.sums, fresh, offset=self.theta.size)
         matrix.sum_columns(span, scores, self._origin, self.sums, fresh)

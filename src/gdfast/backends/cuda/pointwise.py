@@ -14,7 +14,7 @@ from gdfast.backends.cuda.blocks import (
     own_items,
     sum_over_block,
 )
-from gdfast.backends.cuda.data import Data, Span, row_at, weigh, weight_of
+from gdfast.backends.cuda.data import Data, Span, offset_reader, row_at, weigh, weight_of
 from gdfast.jit.formulas import tuple_class
 from gdfast.losses import Multinomial
 
@@ -66,8 +66,8 @@ def _softmax_curvature(loss: Any, probability: float, y: DeviceArray, c: int) ->
 
 
 @functools.cache
-def apply_loss(loss_class: Any) -> Kernel:
-    formula = tuple_class(loss_class)
+def apply_loss(loss_class: Any, has_offset: bool) -> Kernel:
+    formula, offset_of = tuple_class(loss_class), offset_reader(has_offset)
     value_of, slope_of, curvature_of = (
         (_softmax_value, _softmax_slope, _softmax_curvature)
         if issubclass(loss_class, Multinomial)
@@ -88,6 +88,8 @@ def apply_loss(loss_class: Any) -> Kernel:
         for i in range(*own_items(span.length)):
             row = row_at(span, i)
             y, weight = data.y[row], weight_of(data, row)
+            for c in range(scores.shape[0] if has_offset else 0):
+                scores[c, i] += offset_of(data, row, c)
             loss_sum += weigh(value_of(loss, scores, i, y), weight)
             for pair in range(curvatures.n_pairs):
                 a, b = curvatures.pairs[pair, 0], curvatures.pairs[pair, 1]

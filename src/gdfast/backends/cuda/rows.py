@@ -36,7 +36,8 @@ class CudaRows(IndexedRows):
         self.gpu, self.n_threads = matrix.gpu, n_threads
         self.targets = CudaMatrix(matrix.gpu, responses.y)
         weights = np.ones(1) if responses.weights is None else responses.weights
-        self.data = Data(matrix.X, responses.y, self.gpu.upload(weights))
+        offset = 0.0 if responses.offset is None else self.gpu.upload(responses.offset)
+        self.data = Data(matrix.X, responses.y, self.gpu.upload(weights), offset)
 
     def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
         if request is not None and request.budget:  # Seldom wanted of more rows than a sample.
@@ -57,9 +58,10 @@ class CudaRows(IndexedRows):
     def take(self, rows: Array) -> HostRows:
         with self.gpu.active():
             X, y = self.matrix.take(rows), self.targets.take(rows)
-        weights = None if self.responses.weights is None else self.responses.weights[rows]
+        on_host = self.responses.weights, self.responses.offset
+        weights, offset = (None if each is None else each[rows] for each in on_host)
         y = y.astype(np.result_type(X, y), copy=False)
-        return HostRows(host_matrix(X, self.n_threads), Responses(y, weights))
+        return HostRows(host_matrix(X, self.n_threads), Responses(y, weights, offset))
 
     def check_finite(self) -> None:
         with self.gpu.active():
@@ -99,6 +101,7 @@ class CudaRows(IndexedRows):
         update = descent.update
         return update._replace(
             rule=constants(descent.optimizer),  # type: ignore[arg-type]
+            penalty=self.gpu.put("penalty", update.penalty),
             center=self.gpu.put("center", pad_columns(update.center, self.n_columns)),
             inverse_scale=self.gpu.put("inverse scale", update.inverse_scale),
         )

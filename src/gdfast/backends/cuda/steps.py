@@ -65,18 +65,19 @@ def take_step(rule_class: Any) -> Kernel:
         The objective as the batch's rows met it is added to objectives[output].
         """
         scratch = cuda.shared.array(THREADS, float64)
-        rule, n = formula(*update.rule), theta.shape[1] - 1
+        rule, n, table = formula(*update.rule), theta.shape[1] - 1, update.penalty
         corrections, per_weight = rule.corrections(step), 1.0 / (n_rows * mean_weight)
         for c in range(cuda.blockIdx.x, theta.shape[0], cuda.gridDim.x):
             slope_sum, penalty, shift = sums[c * (n + 1) + n], 0.0, 0.0
             for j in range(cuda.threadIdx.x, n, THREADS):
                 before, memory = theta[c, j], (state[c, 0, j], state[c, 1, j])
                 slope = (sums[c * (n + 1) + j] - update.center[j] * slope_sum) * per_weight
-                terms, scale = (update.l1, update.l2), update.inverse_scale[j]
+                k, scale = min(j, table.shape[1] - 1), update.inverse_scale[j]
+                terms = table[0, k], table[1, k], table[2, k], table[3, k]
                 theta[c, j], state[c, 0, j], state[c, 1, j] = _moved(
                     rule, before, slope, memory, corrections, rate, terms, scale
                 )
-                penalty += update.l1 * abs(before) + 0.5 * update.l2 * before * before
+                penalty += terms[0] * abs(before) + 0.5 * terms[1] * before * before
                 shift += update.center[j] * (before - theta[c, j])
             penalty, shift = sum_over_block(scratch, penalty), sum_over_block(scratch, shift)
             if cuda.threadIdx.x == 0:

@@ -29,6 +29,9 @@ def load(given: RowInputs, loss: BaseLoss, n_jobs: int | None, columns: Names) -
     n_rows, n_columns = sum(survey.n_rows for survey in surveys.values()), X.shape[1]
     inputs.check_shape((n_rows, n_columns))
     n_targets, classes = next(iter(surveys.values())).n_targets, _classes(surveys, loss)
+    n_outputs = inputs.count_outputs(loss, n_targets, classes, n_columns)
+    for survey in surveys.values():
+        inputs.check_offset_shape((n_rows, survey.offset_width), n_outputs)
     stored = [survey.n_stored for survey in surveys.values() if survey.n_stored is not None]
 
     coded = classes if isinstance(loss, Multinomial) else None
@@ -46,15 +49,35 @@ def load(given: RowInputs, loss: BaseLoss, n_jobs: int | None, columns: Names) -
     return rows, classes
 
 
-def scores(X: Any, theta: Array, dtype: Any, columns: Names) -> Any:
+def scores(X: Any, theta: Array, dtype: Any, columns: Names, *offset: Any) -> Any:
+    """An `offset` must be 2-d, and cut like X."""
     X = pairing.as_blocks(pairing.as_matrix(X))
     inputs.check_columns(X.shape[1], theta)
     return X.map_blocks(
         functools.partial(tasks.scores, theta, dtype, columns),
+        *offset,
         chunks=(X.chunks[0], (len(theta),)),
         meta=np.empty((0, 0), dtype),
         token="scores",
     )
+
+
+def offset_scores(X: Any, offset: Any, theta: Array, dtype: Any, columns: Names) -> Any:
+    """The scores plus an offset, which is paired with X as it is for a fit."""
+    X = pairing.as_matrix(X)
+    inputs.check_columns(X.shape[1], theta)
+    if pairing.share_partitions(X, offset):
+        inputs.check_offset_shape((np.nan, *offset._meta.shape[1:]), len(theta))  # type: ignore[arg-type]
+        score = functools.partial(tasks.scores, theta, dtype, columns)
+        task, meta = (
+            functools.partial(tasks.partition_scores, score),
+            np.empty((0, len(theta)), dtype),
+        )
+        return pairing.from_partitions(task, meta, X, offset)
+    X = pairing.with_sizes(pairing.as_blocks(X))
+    offset = pairing.cut_like(X, "offset", offset)
+    inputs.check_offset_shape(offset.shape, len(theta))
+    return scores(X, theta, dtype, columns, offset[:, None] if offset.ndim == 1 else offset)
 
 
 def check_pairing(given: RowInputs) -> None:

@@ -1,4 +1,4 @@
-"""Cutting X, y and the weights into chunks of the same rows, on the client."""
+"""Cutting X, y, the weights and the offset into chunks of the same rows, on the client."""
 
 import functools
 import math
@@ -50,13 +50,15 @@ def as_blocks(X: Any) -> Any:
 
 
 def as_array(data: Any, convert: Callable[[Any], Any] = np.asarray) -> Any:
-    if not is_frame(data):
-        return data
-    meta = convert(data._meta)
+    return from_partitions(convert, convert(data._meta), data) if is_frame(data) else data
+
+
+def from_partitions(function: Callable[..., Any], meta: Any, first: Any, *others: Any) -> Any:
+    """The array of what `function` makes of co-aligned partitions. `meta` is that without rows."""
     dense = np.empty(meta.shape, meta.dtype)  # A dataframe cannot be told of sparse results.
-    array = data.map_partitions(convert, meta=dense, enforce_metadata=False)
-    columns = [(len(data.columns),)] if data.ndim == 2 else []
-    return da.Array(array.dask, array.name, (array.chunks[0], *columns), meta=meta)
+    array = first.map_partitions(function, *others, meta=dense, enforce_metadata=False)
+    chunks = (array.chunks[0], *((length,) for length in meta.shape[1:]))
+    return da.Array(array.dask, array.name, chunks, meta=meta)
 
 
 def with_sizes(array: Any) -> Any:
@@ -79,7 +81,7 @@ def whole_rows(array: Any) -> Any:
 
 def paired(given: RowInputs, get: Callable[..., Any]) -> tuple[Any, Chunks, Chunks, int]:
     """X as it was cut, the chunks, those to survey, and how often all that reads X."""
-    if share_partitions(given.X, given.y, given.sample_weight):
+    if share_partitions(*given):
         chunks = _partitions(given, get)
         return given.X, chunks, chunks, 1
     n_reads = int(is_frame(given.X) or math.isnan(given.X.size))
@@ -114,7 +116,7 @@ def _partitions(given: RowInputs, get: Callable[..., Any]) -> Chunks:
 def cut_like(X: Any, name: str, values: Any) -> Any:
     lazy = is_frame(values) or isinstance(values, da.Array)
     values = with_sizes(as_array(values)) if lazy else np.asarray(inputs.unmasked(name, values))
-    if values.ndim == 0 and name == "sample_weight":
+    if values.ndim == 0 and name != "y":
         return da.broadcast_to(values, X.shape[:1], chunks=X.chunks[:1])
     if values.ndim == 0:
         raise ValueError(f"{name} must have a value for each row, not shape ()")

@@ -23,6 +23,7 @@ class Survey(NamedTuple):
     n_targets: int
     labels: Array | None
     n_stored: int | None  # If X is sparse.
+    offset_width: int
 
 
 def named_chunk(names: tuple[str, ...], *values: Any) -> RowInputs:
@@ -53,22 +54,23 @@ def chunk_labels(chunk: RowInputs) -> Array | None:
 
 
 def survey(chunk: RowInputs, loss: BaseLoss) -> Survey | None:
-    """Check y and the weights, once. None for an empty chunk."""
+    """Check y, the weights and the offset, once. None for an empty chunk."""
     n_rows = len(chunk.y)
     if n_rows == 0:
         return None
     weights = Weights.of(inputs.as_weights(chunk.sample_weight, n_rows), n_rows)
-    X = _from_block(chunk.X)
+    offset = inputs.as_offset(chunk.offset, n_rows, None)
+    width, X = 1 if offset is None else offset.shape[1], _from_block(chunk.X)
     X = frames.as_matrix(X) if frames.is_sparse(X) else X
     n_stored = X.nnz if inputs.is_sparse(X) else None
     if isinstance(loss, Multinomial):
-        return Survey(n_rows, weights, 1, distinct_labels(chunk.y), n_stored)
+        return Survey(n_rows, weights, 1, distinct_labels(chunk.y), n_stored, width)
     targets = inputs.as_targets(chunk.y, n_rows, loss, np.dtype(np.float32), weighted=True)
     found = None
     if isinstance(loss, BinaryLoss):
         dtype = labels.binary_classes(chunk.y, targets).dtype
         found = np.array([targets.min(), targets.max()], dtype)
-    return Survey(n_rows, weights, targets.shape[1], found, n_stored)
+    return Survey(n_rows, weights, targets.shape[1], found, n_stored, width)
 
 
 def host_rows(
@@ -79,7 +81,7 @@ def host_rows(
     columns: Names,
     *values: Any,
 ) -> HostRows:
-    X, y, sample_weight = read(*values)
+    X, y, sample_weight, offset = read(*values)
     X = inputs.as_matrix(_from_block(X))
     if classes is not None:  # Without the last class, no code can lie past it.
         y = np.searchsorted(classes[:-1], np.asarray(y)).astype(X.dtype)
@@ -89,7 +91,8 @@ def host_rows(
         raise ValueError(
             f"X and y have {X.shape[1]} and {y.shape[1]} columns, not {n_columns} and {n_targets}"
         )
-    responses = Responses(y, inputs.as_weights(sample_weight, len(y)))
+    offset = inputs.as_offset(offset, len(y), n_targets if classes is None else len(classes), False)
+    responses = Responses(y, inputs.as_weights(sample_weight, len(y)), offset)
     return HostRows(host_matrix(X, 1, columns), responses)
 
 
@@ -104,9 +107,22 @@ def scored(
 
 
 def scores(
-    theta: Array, dtype: Any, columns: Names, X: Any, block_id: tuple[int, ...] = (0,)
+    theta: Array,
+    dtype: Any,
+    columns: Names,
+    X: Any,
+    offset: Any = None,
+    block_id: tuple[int, ...] = (0,),
 ) -> Array:
     if X.shape[0] == 0:
         return np.empty((0, len(theta)), dtype)
     with naming_chunk(block_id[0]):
-        return host.scores(_from_block(X), theta, dtype, columns, n_jobs=1)
+        result = host.scores(_from_block(X), theta, dtype, columns, n_jobs=1)
+        return result if offset is None else host.with_offset(result, offset)
+
+
+def partition_scores(
+    score: Callable[..., Array], X: Any, offset: Any, partition_info: Any
+) -> Array:
+    """Dask passes `partition_info` to a function that names it."""
+    return score(X, offset, block_id=(partition_info["number"],))
