@@ -34,10 +34,47 @@ def gradient(
     n_jobs: int | None = None,
     device: str | None = None,
 ) -> Array:
-    """The gradient of the weighted mean loss: X.T @ (X @ theta - y) / m by default, in one pass.
+    """Compute the gradient of the weighted mean loss, in one pass over X.
 
-    `theta` is (columns,), or (outputs, columns) for several outputs; there is no intercept. The
-    result has its shape, and is float32 only if X and `theta` both are.
+    By default that is `X.T @ (X @ theta - y) / rows`. There is no intercept and no penalty.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or frame of shape (rows, columns)
+        As for `fit`.
+    y : array of shape (rows,) or (rows, targets)
+        As for `fit`.
+    theta : array of shape (columns,) or (outputs, columns)
+        The coefficients. There is an output for each target or, with "multinomial", each class.
+    loss : str or Loss, default="squared_error"
+        A loss from `gdfast.losses`, or its name.
+    sample_weight : array of shape (rows,) or None, default=None
+        A non-negative weight for each row.
+    offset : array of shape (rows,) or (rows, outputs) or None, default=None
+        Added to the scores `X @ theta`, as for `fit`.
+    n_jobs : int or None, default=None
+        The threads, as for `fit`.
+    device : "cpu", "cuda" or None, default=None
+        Where to compute. None is where the data lies.
+
+    Returns
+    -------
+    array in the shape of `theta`
+        It is float32 only if X and `theta` both are.
+
+    Raises
+    ------
+    OverflowError
+        If the gradient at `theta` is too large for that type.
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> X, y = [[1, 0], [0, 2]], [1, 1]
+    >>> gdfast.gradient(X, y, [3, 3])
+    array([1., 5.])
+    >>> gdfast.gradient(X, y, [3, 3], offset=[-2, -1])
+    array([0., 4.])
     """
     loss = losses.resolve(loss)
     loading.check_pairing(X, y, sample_weight, offset)
@@ -82,11 +119,119 @@ def fit(
     n_jobs: int | None = None,
     device: str | None = None,
 ) -> FitResult:
-    """Minimise mean(loss) + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2).
+    """Fit a linear model, by the automatic solver or by a method that you name.
 
-    With a `learning_rate`, this runs exactly the textbook method that `optimizer` and `batch_size`
-    name, and raises `DivergenceError` if that blows up. Without one it returns the optimum, on
-    unscaled data too, or says why not in a `ConvergenceWarning`. docs/api.md lists every argument.
+    It minimises, over the coefficients w within `bounds` and the unpenalised intercept b::
+
+        weighted mean of loss(x·w + b + offset, y)
+        + alpha * sum of penalty_factor * (l1_ratio * |w| + (1 - l1_ratio) / 2 * w²)
+
+    With several targets, their objectives add up. With a `learning_rate`, this runs exactly the
+    textbook method that `optimizer` and `batch_size` name. Without one it returns the optimum, on
+    unscaled data too, or says why not in a `ConvergenceWarning`.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or frame of shape (rows, columns)
+        A NumPy array or memory map, a SciPy sparse matrix, a pandas, Polars or Arrow frame, a Dask
+        array or frame, or an array on a GPU. float32 and float64 are read in place if the rows or
+        the columns are contiguous, and so is CSR; other input is converted once. The arithmetic is
+        float64 for both.
+    y : array of shape (rows,) or (rows, targets)
+        The targets, within the loss's domain. For "multinomial", one label for each row.
+    loss : str or Loss, default="squared_error"
+        A loss from `gdfast.losses`, or its name.
+    alpha : float, default=0.0
+        The strength of the penalty.
+    l1_ratio : float, default=0.0
+        The penalty's share of L1, from 0 (ridge) to 1 (lasso).
+    penalty_factor : array of shape (columns,), mapping or None, default=None
+        Multiplies each column's L1 and L2 terms, and is not rescaled; 0 leaves a column free. A
+        mapping, or a pandas Series indexed by name, goes by the names of a frame's columns, and
+        the columns that it leaves out get 1.
+    bounds : (lower, upper) or None, default=None
+        Limits on the coefficients, the same for every output. Each side is None, a number, one
+        value for each column, or a mapping as for `penalty_factor`. A column that has None, or is
+        left out, is unbounded on that side. A coefficient that rests on a bound equals it exactly.
+    fit_intercept : bool, default=True
+        False keeps b at zero.
+    sample_weight : array of shape (rows,) or None, default=None
+        A non-negative weight for each row.
+    offset : array of shape (rows,) or (rows, outputs) or None, default=None
+        Added to each row's score: a log exposure, say, or another model's scores. One of shape
+        (rows,) applies to every output. The model does not keep it, so pass one to predict too.
+    learning_rate : float, Schedule or None, default=None
+        The step, or a schedule from `gdfast.schedules`. None leaves it to gdfast.
+    optimizer : str or Optimizer, default="auto"
+        A rule from `gdfast.optimizers`, or its name. "auto" is "gd" if a `learning_rate` or a
+        `batch_size` is given, and otherwise the automatic solver.
+    batch_size : int or None, default=None
+        The rows for each update. None is all of them. With `penalty_factor` or `bounds`, every
+        update visits every coefficient, which is slow for small batches of wide sparse rows.
+    shuffle : bool, default=True
+        Whether each epoch takes the rows in a new order. False visits them as they lie.
+    random_state : int, NumPy generator or None, default=None
+        For the shuffling. None is a fixed seed.
+    max_iter : int, default=1000
+        The most epochs.
+    tol : float or None, default=1e-09
+        The automatic solver stops once it has proved the objective this near the optimum,
+        relatively. A named method stops once the objective has changed by at most `tol` times
+        itself, twice in a row. None runs exactly `max_iter` epochs.
+    target_loss : float or None, default=None
+        Also stop once an epoch's objective is this small.
+    step_tol : float or None, default=None
+        Also stop once no parameter moves further than this in an epoch.
+    coef_init : array of shape (columns,) or (outputs, columns) or None, default=None
+        The coefficients to start from, which are not modified. The start is clipped to `bounds`.
+        With a `learning_rate`, None is zeros.
+    intercept_init : float, array of shape (outputs,) or None, default=None
+        The intercept to start from, likewise.
+    callback : callable or None, default=None
+        Called with a `FitState` after each epoch. A true result stops the run.
+    verbose : bool, default=False
+        Show a progress bar in a terminal or notebook, and plain lines elsewhere, on standard error.
+    n_jobs : int or None, default=None
+        The threads, which never change the result. None is every core that `joblib.cpu_count`
+        finds within a container's CPU quota, capped by NUMBA_NUM_THREADS and OMP_NUM_THREADS as
+        they stood at import. Negative values count back from all. Factors of over 2,000 columns
+        use BLAS's own threads.
+    device : "cpu", "cuda" or None, default=None
+        Where to compute. None is where the data lies.
+
+    Returns
+    -------
+    FitResult
+        The model, with the record of the run.
+
+    Raises
+    ------
+    ValueError, TypeError
+        For bad input, naming the argument and, for data, the first bad row and its column.
+    DivergenceError
+        If a run with a `learning_rate` blows up.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If a run without a `learning_rate` misses the optimum, and no rule of yours stopped it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gdfast
+    >>> result = gdfast.fit([[0], [1], [2]], [1, 3, 5])
+    >>> result.coef.round(6), round(result.intercept, 6)
+    (array([2.]), 1.0)
+
+    Claims for each year of exposure, where the second column must not lower the rate:
+
+    >>> X = [[0, 0], [1, 0], [0, 1], [1, 1]]
+    >>> claims, years = [3, 12, 1, 4], [1, 2, 1, 2]
+    >>> lower = [None, 0]
+    >>> result = gdfast.fit(X, claims, loss="poisson", offset=np.log(years), bounds=(lower, None))
+    >>> np.exp(result.coef).round(4)
+    array([2., 1.])
     """
     loss = losses.resolve(loss)
     penalty = Penalty.elastic_net(alpha, l1_ratio)

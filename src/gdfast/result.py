@@ -15,7 +15,30 @@ from gdfast.solvers.monitor import StopReason
 
 
 class FitState(NamedTuple):
-    """What `fit`'s callback receives after each epoch."""
+    """What `fit`'s callback receives after each epoch.
+
+    Attributes
+    ----------
+    epoch : int
+        The epochs so far, this one included.
+    objective : float
+        This epoch's entry in `FitResult.history`.
+    coef : array of shape (columns,) or (outputs, columns)
+        A copy of the coefficients after the epoch.
+    intercept : float or array of shape (outputs,)
+        The intercept after the epoch.
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> def report(state):
+    ...     print(state.epoch, state.coef, state.intercept)
+    ...     return state.epoch == 2
+    >>> gdfast.fit([[-1], [1]], [0, 4], learning_rate=0.5, callback=report).stop_reason
+    1 [1.] 1.0
+    2 [1.5] 1.5
+    'callback'
+    """
 
     epoch: int
     objective: float
@@ -24,7 +47,27 @@ class FitState(NamedTuple):
 
 
 class MinimizeState(NamedTuple):
-    """What `minimize`'s callback receives after each step."""
+    """What `minimize`'s callback receives after each step.
+
+    Attributes
+    ----------
+    epoch : int
+        The steps so far, this one included.
+    objective : float
+        The function's value before the step.
+    x : array in the shape of `x0`
+        A copy of the point after the step.
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> states = []
+    >>> def square(x):
+    ...     return x @ x, 2 * x
+    >>> result = gdfast.minimize(square, [4], learning_rate=0.25, callback=states.append)
+    >>> states[0]
+    MinimizeState(epoch=1, objective=16.0, x=array([2.]))
+    """
 
     epoch: int
     objective: float
@@ -40,18 +83,35 @@ def split(theta: Array) -> tuple[Array, Any]:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Result(Storable):
-    #: The objective at the returned parameters.
     objective: float
-    #: The objective for each epoch.
     history: Array
     n_iter: int
     converged: bool
     stop_reason: StopReason
 
     def plot(self, ax: Any = None, *, optimum: float | None = None, **line: Any) -> Any:
-        """Draw the objective by epoch on Matplotlib axes, and return them.
+        """Draw `history`, the objective by epoch. This needs Matplotlib.
 
-        With `optimum`, draw the distance above it. Other keywords, such as `label`, style the line.
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or None, default=None
+            Where to draw. None is the current axes.
+        optimum : float or None, default=None
+            If given, draw the objective's distance above it.
+        **line
+            Keywords for `Axes.plot`, which style the line. A `label` also adds a legend.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes, with a logarithmic scale if the curves span more than a decade.
+
+        Examples
+        --------
+        >>> import gdfast
+        >>> result = gdfast.fit([[0], [1], [2]], [1, 3, 5], learning_rate=0.3, max_iter=50)
+        >>> result.plot(optimum=0, label="batch descent").get_xlabel()
+        'epoch'
         """
         return plot_history(self.history, ax, optimum, line)
 
@@ -69,20 +129,77 @@ class Result(Storable):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class FitResult(Result):
-    """A linear model. `coef` is (columns,), or (outputs, columns) for several outputs."""
+    """A fitted linear model with the record of its run, as `fit` returns it.
+
+    Attributes
+    ----------
+    coef : array of shape (columns,) or (outputs, columns)
+        The coefficients, in float64. Several targets, or the classes of "multinomial", each have
+        an output.
+    intercept : float or array of shape (outputs,)
+        Zero if `fit_intercept` was False.
+    objective : float
+        The objective at the returned parameters.
+    history : array of shape (n_iter,)
+        The objective for each epoch. With the automatic solver it is exact, after the epoch. With
+        a named method it is the mean over the epoch's rows, each at the parameters that it was
+        visited with; for batch descent that is the exact objective before the update.
+    n_iter : int
+        The epochs that ran.
+    n_passes : int
+        How often all of X was read.
+    converged : bool
+        Without a `learning_rate`, whether the optimum was reached. With one, whether `tol`,
+        `target_loss` or `step_tol` stopped the run.
+    stop_reason : str
+        "tol", "max_iter", "target_loss", "step_tol" or "callback" if that argument stopped the run.
+        "no_finite_optimum" if, without a penalty, the classes are separable or a level has one
+        class or no events, or if y has one value that the loss only approaches. "stalled" if no
+        step lowers the objective any further, and the gap could not be proved.
+    loss : Loss
+        The loss that was fitted.
+    classes : array of shape (classes,) or None
+        The sorted labels, if the loss classifies.
+    columns : list of str or None
+        The names of X's columns, if it had any. A frame to predict from must have the same.
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> result = gdfast.fit([[0], [1], [2]], [1, 3, 5])
+    >>> result.coef.round(6), result.converged, result.stop_reason
+    (array([2.]), True, 'tol')
+    """
 
     coef: Array
     intercept: Any
     loss: BaseLoss
-    #: The labels, for a classification loss.
     classes: Array | None
-    #: How often all of X was read.
     n_passes: int
-    #: The names of X's columns, if it had any.
     columns: list[str] | None = None
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
-        """The scores X @ coef.T + intercept."""
+        """Compute the scores `X @ coef.T + intercept + offset`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (rows, columns)
+            Of any kind that `fit` takes. For a Dask collection, the result is a lazy array.
+        offset : array of shape (rows,) or (rows, outputs) or None, default=None
+            Added to the scores. None is zero, even if the model was fitted with an offset.
+
+        Returns
+        -------
+        array of shape (rows,) or (rows, outputs)
+            The scores, in float64.
+
+        Examples
+        --------
+        >>> import gdfast
+        >>> result = gdfast.fit([[0], [1], [2]], [1, 3, 5])
+        >>> result.decision_function([[3], [4]], offset=[0, 100]).round(6)
+        array([  7., 109.])
+        """
         names = frames.column_names(X)
         if self.columns and names and names != self.columns:
             raise ValueError(f"X has the columns {names} but the model has {self.columns}")
@@ -91,11 +208,58 @@ class FitResult(Result):
         return scores[:, 0] if len(theta) == 1 else scores
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
-        """The predicted mean or, for a classification loss, the predicted label."""
+        """Predict the mean or, for a classification loss, the label.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (rows, columns)
+            Of any kind that `fit` takes. For a Dask collection, the result is a lazy array.
+        offset : array of shape (rows,) or (rows, outputs) or None, default=None
+            Added to the scores. None is zero, even if the model was fitted with an offset.
+
+        Returns
+        -------
+        array of shape (rows,) or (rows, targets)
+            The mean that the loss gives each score, or an entry of `classes`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import gdfast
+        >>> result = gdfast.fit([[0], [1]], [2, 6], loss="poisson")
+        >>> result.predict([[0], [1]], offset=np.log([10, 0.5])).round(3)
+        array([20.,  3.])
+        """
         return loading.map_rows(self._predictions, self.decision_function(X, offset=offset))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
-        """For `log_loss` and `multinomial`, the chance of each of `classes`, in the last axis."""
+        """Predict the probability of each class, for "log_loss" and "multinomial".
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (rows, columns)
+            Of any kind that `fit` takes. For a Dask collection, the result is a lazy array.
+        offset : array of shape (rows,) or (rows, outputs) or None, default=None
+            Added to the scores. None is zero, even if the model was fitted with an offset.
+
+        Returns
+        -------
+        array of shape (rows, classes) or (rows, targets, 2)
+            The last axis is in the order of `classes`.
+
+        Raises
+        ------
+        TypeError
+            For any other loss.
+
+        Examples
+        --------
+        >>> import gdfast
+        >>> result = gdfast.fit([[0], [0], [1], [1], [1], [1]], [0, 1, 0, 1, 1, 1], loss="log_loss")
+        >>> result.predict_proba([[0], [1]]).round(3)
+        array([[0.5 , 0.5 ],
+               [0.25, 0.75]])
+        """
         if not isinstance(self.loss, LogLoss | Multinomial):
             raise TypeError(f"{type(self.loss).__name__} does not model probabilities")
         return loading.map_rows(self.loss.probabilities, self.decision_function(X, offset=offset))
@@ -112,6 +276,31 @@ class FitResult(Result):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class MinimizeResult(Result):
+    """The last point of a run with its record, as `minimize` returns it.
+
+    Attributes
+    ----------
+    x : array in the shape of `x0`
+        The point after the last step, in float64.
+    objective : float
+        The function's value at `x`.
+    history : array of shape (n_iter,)
+        The function's value before each step.
+    n_iter : int
+        The steps taken.
+    converged : bool
+        Whether `tol`, `target_loss` or `step_tol` stopped the run.
+    stop_reason : str
+        The argument that stopped it: "tol", "max_iter", "target_loss", "step_tol" or "callback".
+
+    Examples
+    --------
+    >>> import gdfast
+    >>> result = gdfast.minimize(lambda x: (x @ x, 2 * x), [4], learning_rate=0.25, max_iter=2)
+    >>> result.x, result.history, result.stop_reason
+    (array([1.]), array([16.,  4.]), 'max_iter')
+    """
+
     x: Array
 
     def __repr__(self) -> str:

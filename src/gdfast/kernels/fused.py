@@ -12,7 +12,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, kernel
-from gdfast.jit.simd import LANES, get, load, put, splat, store, sum_lanes, weigh
+from gdfast.jit.simd import LANES, get, load, prefetch, put, splat, store, sum_lanes, weigh
 from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
 from gdfast.kernels.dense import ColumnMajor, RowMajor, add_to
 from gdfast.kernels.selection import Selection
@@ -24,6 +24,7 @@ Matrix = RowMajor | ColumnMajor | Csr
 LOSS, SQUARED_SLOPE = range(2)
 NO_OFFSET = np.empty((0, 1))
 _OFFSET = CURVATURE  # A plane of the block that is free until the loss is applied.
+_ROWS_AHEAD = 48
 
 
 class Data(NamedTuple):
@@ -66,6 +67,11 @@ def _fetch_table(table: Array, rows: Selection, first: int, count: int, plane: A
 def _fetch_responses(data: Data, rows: Selection, first: int, count: int, block: Array) -> None:
     _fetch_table(data.y, rows, first, count, block[TARGET])
     if data.offset.size:
+        # The processor follows only so many streams by itself, and `Quarters` makes four of each.
+        for i in range(0, count - 3, 4 * LANES):
+            for row in rows.four_starts(first + i, 1):
+                prefetch(data.offset, (row + _ROWS_AHEAD) * data.offset.shape[1])
+                prefetch(data.y, (row + _ROWS_AHEAD) * data.y.shape[1])
         _fetch_table(data.offset, rows, first, count, block[_OFFSET])
     if data.weights.size:
         rows.fetch(data.weights, first, count, block.shape[2], block[WEIGHT, 0])
