@@ -9,6 +9,7 @@ from scipy import sparse
 import gdfast
 from gdfast import loading, losses, optimizers, schedules
 from gdfast.backends import MomentsRequest
+from tests.beyond_memory.models import assert_same_model
 from tests.cuda.examples import Cauchy, example
 from tests.cuda.machine import HAS_DEVICE
 
@@ -23,12 +24,12 @@ from gdfast.loading.cuda import scores
 pytestmark = pytest.mark.filterwarnings("ignore:.*encountered in:RuntimeWarning")
 
 
-def both(X, y, loss, weights=None):
-    return [loading.load(X, y, weights, loss, 1, device) for device in ("cuda", "cpu")]
+def both(X, y, loss, weights=None, offset=None):
+    return [loading.load(X, y, weights, loss, 1, each, offset=offset) for each in ("cuda", "cpu")]
 
 
-def assert_same_sums(X, y, loss, weights=None, request=None):
-    gpu, cpu = both(X, y, loss, weights)
+def assert_same_sums(X, y, loss, weights=None, request=None, offset=None):
+    gpu, cpu = both(X, y, loss, weights, offset)
     shape = (cpu.n_outputs, X.shape[1] + 1)
     theta = np.random.default_rng(1).normal(size=shape) / np.sqrt(shape[1])
     actual, expected = gpu.rows.sums(loss, theta, request), cpu.rows.sums(loss, theta, request)
@@ -205,3 +206,32 @@ def test_what_has_no_gpu_path_is_refused():
         gdfast.SGDRegressor(device="cuda").partial_fit(X, y)
     with pytest.raises(ValueError, match="sparse X has no GPU path"):
         gdfast.fit(sparse.csr_array(X), y, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape"),
+    [(losses.Poisson(), (37,)), (losses.Multinomial(), (37, 3)), (losses.Multinomial(), (37,))],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    "method",
+    [{}, {"learning_rate": 0.1}, {"learning_rate": 0.1, "batch_size": 16, "optimizer": "adam"}],
+    ids=str,
+)
+def test_offsets_penalty_factors_and_bounds(loss, shape, method):
+    X, y, weights = example(loss, 37, 3)
+    options = {"sample_weight": weights, "offset": np.random.default_rng(2).normal(size=shape)}
+    options |= {"alpha": 0.1, "l1_ratio": 0.5, "penalty_factor": [0, 1, 30]}
+    options |= {"loss": loss, "bounds": ([0.3, None, None], [0.35, 0, 1])}
+    if method:
+        assert_same_fit(X, y, max_iter=2, tol=None, **options, **method)
+    else:  # The two devices take different routes to the optimum.
+        assert_same_model(*(gdfast.fit(X, y, device=each, **options) for each in ("cuda", "cpu")))
+
+
+def test_offsets_in_moments_and_in_several_stretches(monkeypatch):
+    monkeypatch.setattr(matrix, "SCRATCH_BYTES", 8 * 3 * 7)
+    X, y, weights = example(losses.Poisson(), 30, 2)
+    targets, request = np.column_stack([y, y[::-1]]), MomentsRequest(X[0].copy(), False)
+    for offset in (X[:, 0], X):
+        assert_same_sums(X, targets, losses.Poisson(), weights, request, offset)

@@ -212,3 +212,12 @@ def test_too_little_memory(driver, monkeypatch):
     monkeypatch.setattr(driver, "free_bytes", 1_000_000)
     with pytest.raises(MemoryError, match="1 MB free, too little for an array of 8 MB"):
         gdfast.fit(np.ones((100_000, 10)), np.ones(100_000), device="cuda")
+
+
+@pytest.mark.parametrize("loss", [losses.Poisson(), losses.Multinomial()], ids=repr)
+def test_offsets_and_bounds_are_fit_to_run(driver, loss):
+    X, y, _ = example(loss, 40, 100)
+    method = {"learning_rate": 0.1, "batch_size": 16, "max_iter": 1, "device": "cuda"}
+    gdfast.fit(X, y, loss=loss, offset=X[:, 0], bounds=(0, None), **method)
+    assert not any(".local" in each.ptx for each in driver.launches if "fused" in each.name)
+    assert_fit_to_run(driver.launches)

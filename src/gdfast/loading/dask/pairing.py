@@ -86,8 +86,9 @@ def paired(given: RowInputs, get: Callable[..., Any]) -> tuple[Any, Chunks, Chun
         return given.X, chunks, chunks, 1
     n_reads = int(is_frame(given.X) or math.isnan(given.X.size))
     X = with_sizes(as_blocks(given.X))
-    # The others are cut where X is, which stays in place.
-    others = {name: cut_like(X, name, values) for name, values in given.beside_X().items()}
+    # The others are cut where X is, which stays in place. An error should name one from elsewhere.
+    named = sorted(given.beside_X().items(), key=lambda item: share_partitions(given.X, item[1]))
+    others = {name: cut_like(X, name, values) for name, values in named}
     chunks = array_chunks({"X": X, **others}, get)
     if isinstance(X._meta, np.ndarray):  # Only a sparse X has entries to count.
         return X, chunks, array_chunks(others, get), n_reads
