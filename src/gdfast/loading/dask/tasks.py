@@ -98,12 +98,12 @@ def host_rows(
 
 def scored(
     theta: Array, columns: Names, read_y: Callable[[Any], Array], chunk: RowInputs
-) -> RowInputs | None:
-    """With the scores in place of X. None for an empty chunk."""
+) -> tuple[Array, Array, Array | None] | None:
+    """The scores, y and the weights. None for an empty chunk."""
     if (n_rows := len(chunk.y)) == 0:
         return None
     scores = host.scores(_from_block(chunk.X), theta, np.float64, columns, n_jobs=1)
-    return RowInputs(scores, read_y(chunk.y), inputs.as_weights(chunk.sample_weight, n_rows))
+    return scores, read_y(chunk.y), inputs.as_weights(chunk.sample_weight, n_rows)
 
 
 def scores(
