@@ -15,9 +15,6 @@ import pytest
 import gdfast
 from tests.estimators.models import EACH_ESTIMATOR, base_data, make
 
-#: Modules whose docstrings are still to be written.
-PENDING = {"gdfast.fitting", "gdfast.result"}
-
 
 def is_ours(function):
     return function.__module__.partition(".")[0] == "gdfast"
@@ -52,9 +49,7 @@ def entries(section):
     return {name.lstrip("*"): kind for names, kind in found for name in names.split(", ")}
 
 
-PUBLIC = {
-    path: member for path, member in walk(gdfast, "gdfast") if member.__module__ not in PENDING
-}
+PUBLIC = dict(walk(gdfast, "gdfast"))
 #: Each docstring once, under the first path that shows it.
 DISTINCT = list({docstring(member): path for path, member in reversed(PUBLIC.items())}.values())
 
