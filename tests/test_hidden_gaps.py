@@ -229,13 +229,15 @@ def test_the_reported_objective_where_two_sentinels_cancel():
 
 
 def test_l1_may_stop_one_of_two_nearly_equal_columns_at_zero():
-    problem = problems.problem(61306)  # Three classes; 12,000 words beside start and end times.
+    problem = problems.plain_problem(
+        61306
+    )  # Three classes; 12,000 words beside start and end times.
     result = gdfast.fit(problem.X, problem.y, loss="multinomial", alpha=problem.alpha, l1_ratio=1)
     assert result.objective == pytest.approx(0.85833225, abs=1e-8)  # The judge finds none lower.
 
 
 def test_a_sentinels_rounding_does_not_veto_a_step_that_gains_what_it_predicts():
-    problem = problems.problem(203470)  # Three classes; 4,200 levels beside a sentinel.
+    problem = problems.plain_problem(203470)  # Three classes; 4,200 levels beside a sentinel.
     with pytest.warns(gdfast.ConvergenceWarning, match="The others are at their optimum"):
         result = gdfast.fit(problem.X, problem.y, loss="multinomial")
     assert result.objective == pytest.approx(0.49803976, abs=2e-8)

@@ -12,7 +12,7 @@ from gdfast.losses import EpsilonInsensitive, Huber, Quantile
 from gdfast.solvers.automatic import banded
 from tests import reference, tables
 from tests.differential.judge import Verdict
-from tests.differential.problems import problem
+from tests.differential.problems import plain_problem
 from tests.differential.trial import trial
 
 
@@ -186,7 +186,7 @@ def test_a_ridge_on_more_sparse_columns_than_can_be_factored():
     ],
 )
 def test_awkward_tables(seed):
-    ruling, _ = trial(problem(seed))
+    ruling, _ = trial(plain_problem(seed))
     assert ruling.verdict is Verdict.RIGHT, ruling.reason
 
 

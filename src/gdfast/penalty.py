@@ -53,12 +53,6 @@ class Penalty:
     def is_vector(self) -> bool:
         return isinstance(self.l1, np.ndarray)
 
-    @property
-    def is_uniform(self) -> bool:
-        """Whether it treats all columns alike, and bounds none."""
-        alike = not self.is_vector or not np.ptp([self.l1[:-1], self.l2[:-1]], axis=1).any()
-        return alike and not self.bounded
-
     def for_columns(self, n_columns: int) -> "Penalty":
         """The same, as vectors."""
         if self.is_vector:
@@ -87,12 +81,25 @@ class Penalty:
         """The columns that can't stick."""
         return (self.l1 == 0) & np.isinf(self.lower) & np.isinf(self.upper)
 
+    def allows_forever(self, direction: Array) -> Array:
+        """The entries of a direction that can be followed without end, and at no cost."""
+        return self.unpenalized & np.isinf(np.where(direction > 0, self.upper, self.lower))
+
     def take(self, parameters: Array) -> "Penalty":
         """For some entries of a flattened theta."""
         return Penalty(*(vector.take(parameters, mode="wrap") for vector in self.vectors))
 
     def projected(self, theta: Array) -> Array:
         return np.clip(theta, self.lower, self.upper) if self.bounded else theta
+
+    def shrunk(self, theta: Array) -> Array:
+        """L1's proximal step, before any bounds."""
+        return theta - np.clip(theta, -self.l1, self.l1)
+
+    def rescaled(self, units: Array, factor: float = 1.0) -> "Penalty":
+        """`factor` times this, for parameters that are measured in `units`."""
+        strengths = factor * self.l1 * units, factor * self.l2 * units**2
+        return Penalty(*strengths, self.lower / units, self.upper / units)
 
     def moved(self, theta: Array, step: Array) -> Array:
         """theta + step. What the step takes to a bound lands on it exactly, despite rounding."""

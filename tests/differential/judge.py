@@ -62,12 +62,12 @@ class Witness(NamedTuple):
 def judge(problem, answer):
     if not np.isfinite(answer.theta).all():
         return Ruling(Verdict.WRONG, reason="parameters are not finite")
-    if problem.positive and (answer.theta[:-1] < 0).any():
-        return Ruling(Verdict.WRONG, reason="a coefficient is negative")
+    parts = targets(problem, answer.theta)
+    if any((objective.feasible(theta) != theta).any() for objective, theta in parts):
+        return Ruling(Verdict.WRONG, reason="a coefficient is out of its bounds")
     if not problem.fit_intercept and answer.theta[-1].any():
         return Ruling(Verdict.WRONG, reason="an intercept was fitted")
     with np.errstate(all="ignore"):
-        parts = targets(problem, answer.theta)
         witnesses = [witness(*part) for part in parts]
         misreported = answer.objective is not None and _misreported(parts, answer.objective)
         gap, scale, rounding = np.sum([(w.gap, w.scale, w.rounding) for w in witnesses], axis=0)
@@ -80,7 +80,8 @@ def judge(problem, answer):
 
     if says_unattained:
         if all(attained):
-            verdict = Verdict.NO_OPTIMUM if proved or problem.alpha else Verdict.UNSURE
+            penalised = problem.alpha and problem.penalty_factor is None
+            verdict = Verdict.NO_OPTIMUM if proved or penalised else Verdict.UNSURE
             return Ruling(verdict, relative, "claimed, but the optimum is finite")
         if answer.converged or warned != ["ConvergenceWarning"]:
             return Ruling(Verdict.NO_OPTIMUM, relative, f"came with the warnings {warned}")
@@ -112,8 +113,10 @@ def targets(problem, theta):
     """Each target's objective, and its part of theta."""
     theta = theta.astype(np.longdouble)
     if problem.y.ndim == 1:
-        return [(Objective(problem, problem.y), theta)]
-    return [(Objective(problem, y), theta[:, [k]]) for k, y in enumerate(problem.y.T)]
+        return [(Objective(problem, problem.y, problem.offset), theta)]
+    offsets = [None] * problem.y.shape[1] if problem.offset is None else problem.offset.T
+    pairs = enumerate(zip(problem.y.T, offsets, strict=True))
+    return [(Objective(problem, y, offset), theta[:, [k]]) for k, (y, offset) in pairs]
 
 
 def witness(objective, theta):
@@ -127,7 +130,9 @@ def witness(objective, theta):
     if rest.gone.all():
         # An answer on the very margin is zero only to within the rounding of its scores.
         rounding = _zero(problem) + objective.rounding(theta).value
-        return Witness(0 * theta, float(value), 0.0, rounding, True, attained)
+        nearest = objective.feasible(0 * theta)
+        least = float(objective.penalty(nearest))
+        return Witness(nearest, float(value - least), least, rounding, True, attained)
 
     # Both starts run: the answer's own may lie where no solver can leave, and its coefficients
     # may be needlessly large, which must not buy it a larger allowance for rounding.
@@ -158,9 +163,10 @@ def _zero(problem):
 
 def _starts(objective, theta):
     """Where to start, and how near the optimum to assume that it is."""
-    cold = np.zeros_like(theta)
-    if objective.problem.loss in RESIDUAL and objective.problem.fit_intercept:
-        cold[-1] = np.median(objective.y)
+    cold = objective.feasible(np.zeros_like(theta))
+    if objective.problem.fit_intercept:
+        wanted = objective.y if objective.problem.loss in RESIDUAL else 0
+        cold[-1] = np.median(wanted - objective.scores(cold), axis=0)
     return [(theta, 1e-3), (cold, 1.0)]
 
 

@@ -1,6 +1,6 @@
 """The judge's solver: Newton's method with a line search, along the central path of a barrier.
 
-The barrier rounds the corners of the loss and of the L1 term, and keeps coefficients positive. Its
+The barrier rounds the corners of the loss and of the L1 term, and keeps coefficients in bounds. Its
 weight mu falls until it is negligible (Boyd and Vandenberghe, 2004, chapter 11).
 """
 
@@ -17,7 +17,7 @@ _SHRINK = 0.05
 def minimize(objective, start, first_gap, last_gap):
     """The point reached, and whether it is shown to be within `last_gap` of the optimum."""
     path = _Path(objective, start)
-    barrier = objective.loss.has_corners or objective.l1 or objective.problem.positive
+    barrier = objective.loss.has_corners or objective.l1.any() or path.bounded
     mu, last_mu = first_gap if barrier else 0, last_gap / 4
     mu = max(mu, last_mu)
     for _ in range(_MAX_STEPS):
@@ -70,13 +70,16 @@ class _Path:
         self.norms[self.is_sparse, 0] = np.sqrt((objective.sparse**2).sum(axis=0))
         # Without an end in sight, the barrier would push dependent columns to infinity.
         self.pull = (self.norms + 1e-30) / (1e3 * np.linalg.norm(objective.y) + 1)
-        if objective.problem.positive:  # The barrier needs a start inside.
-            inside = np.vstack([1e-6 / (1 + self.norms[:-1]), 0])
-            self.z, self.phi = self.z + self.product(inside), self.phi + inside
+        lower, upper = objective.lower, objective.upper
+        self.bounded = np.isfinite([lower, upper]).any()
+        # The barrier needs a start inside.
+        margin = np.minimum(1e-6 / (1 + self.norms) + 1e-12 * abs(self.phi), (upper - lower) / 4)
+        inside = np.clip(self.phi, lower + margin, upper - margin)
+        self.z, self.phi = self.z + self.product(inside - self.phi), inside
 
     def theta(self):
         # A constant column moves no score, but any coefficient on it would swamp the intercept.
-        theta = np.where(self.norms > 0, self.phi, 0).astype(np.longdouble)
+        theta = self.objective.feasible(np.where(self.norms > 0, self.phi, 0).astype(np.longdouble))
         theta[-1] -= self.objective.center @ theta[~self.is_sparse]
         return theta
 
@@ -95,15 +98,16 @@ class _Path:
         """The slope and curvature of each row's loss, then those of each parameter's penalty."""
         objective, share = self.objective, mu / phi.size
         l1, l2 = objective.l1, objective.l2
-        slope, curvature = l2 * phi, np.full(phi.shape, float(l2))
-        if objective.problem.positive:
-            slope += np.where(phi > 0, l1 + share * (self.pull - 1 / phi), np.nan)
-            curvature += share / phi**2
-        elif l1:
+        slope, curvature = l2 * phi, l2 + 0 * phi
+        if self.bounded:
+            for side, room in ((1, phi - objective.lower), (-1, objective.upper - phi)):
+                own = np.where(room > 0, side * share * (self.pull - 1 / room), np.nan)
+                slope += np.where(np.isfinite(room), own, 0)
+                curvature += share / room**2
+        if l1.any():
             rising, bend = step(2 * l1 * phi, share)
             slope += l1 * (2 * rising - 1)
             curvature += 4 * l1 * l1 * bend
-        slope[-1] = curvature[-1] = 0
         z = objective.masked(z) if self.masks else z
         return *objective.loss.derivatives(z, objective.y, mu), slope, curvature
 

@@ -26,14 +26,23 @@ class Rounding(NamedTuple):
 
 
 class Objective:
-    def __init__(self, problem, y):
+    def __init__(self, problem, y, offset):
         weights = np.ones(len(y)) if problem.weights is None else problem.weights
         rows = np.flatnonzero(weights)
         self.problem, self.loss = problem, LOSSES[problem.loss](problem.constant)
         self.y = y[rows, None].astype(float)
         self.weights = weights[rows, None] / weights.sum()
         self.n_outputs = int(y.max()) + 1 if problem.loss == "multinomial" else 1
-        self.l1, self.l2 = problem.alpha * problem.l1_ratio, problem.alpha * (1 - problem.l1_ratio)
+        self.offset = 0.0 if offset is None else offset.reshape(len(y), -1)[rows]
+
+        def with_intercept(values, last):
+            return np.append(np.broadcast_to(values, problem.X.shape[1]), last)[:, None]
+
+        factors = 1.0 if problem.penalty_factor is None else problem.penalty_factor
+        alphas = with_intercept(problem.alpha * factors, 0.0)
+        self.l1, self.l2 = alphas * problem.l1_ratio, alphas * (1 - problem.l1_ratio)
+        lower, upper = problem.bounds or (0.0 if problem.positive else -np.inf, np.inf)
+        self.lower, self.upper = with_intercept(lower, -np.inf), with_intercept(upper, np.inf)
         self.vanished = np.zeros((len(rows), self.n_outputs), dtype=bool)
 
         # Hundreds of sparse columns stay sparse. The rest, and the intercept, are dense.
@@ -58,7 +67,7 @@ class Objective:
     def scores(self, theta):
         dense = theta[~self.is_sparse]
         z = (self.dense.astype(np.longdouble) - self.center) @ dense + self.center @ dense
-        return z + self.sparse @ theta[self.is_sparse]
+        return z + self.sparse @ theta[self.is_sparse] + self.offset
 
     def losses(self, z):
         """Each row's share of the mean loss."""
@@ -76,7 +85,10 @@ class Objective:
         return np.where(self.vanished, z.min(axis=1, keepdims=True) - _FAR, z)
 
     def penalty(self, theta):
-        return self.l1 * abs(theta[:-1]).sum() + self.l2 / 2 * (theta[:-1] ** 2).sum()
+        return (self.l1 * abs(theta) + self.l2 / 2 * theta**2).sum()
+
+    def feasible(self, theta):
+        return np.clip(theta, self.lower, self.upper)
 
     def value(self, theta):
         return self.losses(self.scores(theta)).sum() + self.penalty(theta)
@@ -90,7 +102,7 @@ class Objective:
         # second order. Rounding each score costs to first order, but with random signs.
         z = self.scores(theta).astype(float)
         size = abs(theta.astype(float))
-        shared = abs(self.sparse) @ size[self.is_sparse] + 1
+        shared = abs(self.sparse) @ size[self.is_sparse] + abs(self.offset) + 1
         if self.problem.loss in RESIDUAL:
             shared = shared + np.minimum(abs(self.y), abs(z))
         shift = 4 * _EPSILON * (abs(self.dense) @ size[~self.is_sparse] + shared)

@@ -1,11 +1,11 @@
 """One problem for each seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse, special
 
-from tests.differential import columns
+from tests.differential import columns, extras
 from tests.differential.columns import log_uniform
 from tests.differential.losses import LOSSES, MARGIN, PINBALL, RESIDUAL
 
@@ -19,6 +19,7 @@ SHAPES = {
     "sparse": 0.02,  # A diagonal that a factor can check.
     "huge": 0.03,  # Over 4,096 or 8,192 sparse columns, beside a few dense ones.
 }
+_EXTRA_SHARE = 0.2
 _FAVOURED = ("squared_error", "squared_error", "log_loss", "log_loss", "poisson", "quantile")
 
 
@@ -37,6 +38,9 @@ class Problem:
     estimator: bool = False
     positive: bool = False
     traits: tuple[str, ...] = ()
+    offset: np.ndarray | None = None
+    penalty_factor: np.ndarray | None = None
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
 
     def __str__(self):
         words = [
@@ -65,6 +69,15 @@ def outline(seed):
 
 
 def problem(seed):
+    """A plain problem, to which `fit` may be given an offset, penalty factors or bounds."""
+    base, rng = plain_problem(seed), np.random.default_rng([seed, 1])
+    for draw in (extras.offset, extras.penalty_factor, extras.bounds):
+        if rng.random() < _EXTRA_SHARE and not base.estimator and (drawn := draw(rng, base)):
+            base = replace(base, **{draw.__name__: drawn[0]}, traits=(*base.traits, drawn[1]))
+    return base
+
+
+def plain_problem(seed):
     rng, shape, loss = outline(seed)
     alpha, l1_ratio = _penalty(rng, shape, loss)
     X, score, traits = _table(rng, shape, not alpha and loss not in (*RESIDUAL, "gamma"))

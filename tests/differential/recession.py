@@ -19,21 +19,32 @@ def vanishing(objective):
     mask = np.zeros_like(objective.vanished)
     if objective.problem.loss not in (*MARGIN, *COUNTS, "multinomial"):
         return mask, True
-    penalised = objective.problem.alpha > 0
-    free = objective.dense[:, -1:]
-    if not penalised:
-        free = sparse.hstack([objective.sparse, objective.dense, objective.centered])
-    gains, is_term, may_gain = _gains(objective, sparse.csr_array(free))
-    found, sure = _by_single_columns(gains, may_gain), True
+    sides = np.isinf(objective.upper[:, 0]) * 1.0 - np.isinf(objective.lower[:, 0])
+    free = ((objective.l1 + objective.l2 == 0) & np.isinf(objective.upper - objective.lower))[:, 0]
+    in_sparse, in_dense = free[objective.is_sparse], free[~objective.is_sparse]
+    blocks = [objective.sparse[:, in_sparse], objective.centered[:, in_dense]]
+    own = [sides[objective.is_sparse][in_sparse], sides[~objective.is_sparse][in_dense]]
 
+    def terms(blocks, sides):
+        """A one-sided bound is one more term, whose margin may rise but not fall."""
+        design = sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
+        gains, is_term, may_gain = _gains(objective, design)
+        sides = np.tile(np.concatenate(sides), objective.n_outputs)
+        limits = sparse.diags_array(sides, format="csr")[sides != 0]
+        may_gain = np.append(may_gain, np.ones(limits.shape[0], dtype=bool))
+        return sparse.vstack([gains, limits], "csr"), is_term, may_gain
+
+    gains, is_term, may_gain = terms([*blocks, objective.dense[:, in_dense]], [*own, own[1]])
+    count, sure = is_term.sum(), True
+    found = _by_single_columns(gains, may_gain)[:count]
+
+    gains, _, may_gain = terms(blocks, own)
+    found = np.append(found, np.zeros(len(may_gain) - count, dtype=bool))
     rest = np.flatnonzero(~found)
-    size = len(rest) * len(objective.is_sparse) * objective.n_outputs
-    affordable = size <= _MAX_PROGRAM_ENTRIES or len(rest) <= _FEW_TERMS
-    if not penalised and may_gain[rest].any() and affordable:
-        design = np.hstack([objective.sparse.toarray(), objective.centered])
-        gains = _gains(objective, sparse.csr_array(design))[0]
+    affordable = len(rest) * gains.shape[1] <= _MAX_PROGRAM_ENTRIES or len(rest) <= _FEW_TERMS
+    if free[:-1].any() and may_gain[rest[rest < count]].any() and affordable:
         found[rest], sure = _by_linear_program(gains[rest].toarray(), may_gain[rest])
-    mask[is_term] = found
+    mask[is_term] = found[:count]
     return mask, sure
 
 

@@ -46,7 +46,7 @@ def solved(problem):
 
 
 def least(problem):
-    return Objective(problem, problem.y).value(solved(problem))
+    return Objective(problem, problem.y, None).value(solved(problem))
 
 
 def verdict(problem, theta, **claims):
@@ -146,7 +146,7 @@ def test_finds_the_rows_that_a_plane_separates(y, separable):
     other = np.array([5.0, -7, 2, 2, 9, -4])
     X = np.column_stack([other, other + np.array([1, 2, 3, 3, 4, 9999999999])])
     problem = Problem(X, np.array(y), "log_loss")
-    mask, sure = recession.vanishing(Objective(problem, problem.y))
+    mask, sure = recession.vanishing(Objective(problem, problem.y, None))
     assert sure
     assert mask[:, 0].tolist() == separable
 

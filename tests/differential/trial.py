@@ -59,6 +59,9 @@ def _fit_function(problem, options):
         l1_ratio=problem.l1_ratio,
         fit_intercept=problem.fit_intercept,
         sample_weight=problem.weights,
+        offset=problem.offset,
+        penalty_factor=problem.penalty_factor,
+        bounds=problem.bounds,
         n_jobs=1,
         **options,
     )
@@ -88,6 +91,7 @@ def _refit_with_outliers(problem, answer):
     """A ruling against the answer, if it changes when a few y move further out on their side."""
     y = problem.y.reshape(len(problem.y), -1)
     residuals = y - (problem.X @ answer.theta[:-1] + answer.theta[-1])
+    residuals -= 0 if problem.offset is None else problem.offset.reshape(y.shape)
     typical = np.median(abs(residuals), axis=0)
     furthest = np.sort(abs(residuals), axis=0)[-3]
     rounding = 4 * np.finfo(float).eps * (abs(problem.X) @ abs(answer.theta[:-1]))

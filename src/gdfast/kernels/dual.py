@@ -1,4 +1,4 @@
-"""Coordinate ascent on the dual of a sum of V-shaped terms plus an elastic net."""
+"""Coordinate ascent on the dual of a sum of V-shaped terms plus a penalty."""
 
 import math
 from typing import NamedTuple
@@ -16,24 +16,25 @@ POSITION, FALLING, RISING, SLOPE = range(4)
 class Dual(NamedTuple):
     """A change of a slope moves the free parameters by its row times `-1 / ridge`.
 
-    The parameters themselves are those, shrunk towards zero by their thresholds.
+    The parameters themselves are those, after the proximal step that their limits describe.
     """
 
     block: Array  # [row, column]: a few columns beside X's.
     terms: Array  # [row, term, field]
     ridge: float
-    #: For X, padded. Without a threshold they are one array.
+    #: For X, padded. Without limits they are one array.
     free: Array
     w: Array
-    threshold: float
+    limits: Array  # [column, 3]: the soft threshold, and the two bounds.
     #: For the block.
     block_free: Array
-    block_thresholds: Array
+    block_limits: Array
 
 
 @inline
-def _shrunk(value: float, threshold: float) -> float:
-    return math.copysign(max(abs(value) - threshold, 0.0), value)
+def _proximal(free: Array, limits: Array, j: int) -> float:
+    value = math.copysign(max(abs(get(free, j)) - get(limits, 3 * j), 0.0), get(free, j))
+    return min(max(value, get(limits, 3 * j + 1)), get(limits, 3 * j + 2))
 
 
 @kernel
@@ -44,7 +45,7 @@ def dual_sweep(X: RowMajor | Csr, dual: Dual, order: Array) -> None:
         row, upcoming = get(order, position), get(order, min(position + 4, len(order) - 1))
         score, square = X.row_products(row, dual.w, upcoming)
         for j in range(block.shape[1]):
-            score += block[row, j] * _shrunk(dual.block_free[j], dual.block_thresholds[j])
+            score += block[row, j] * _proximal(dual.block_free, dual.block_limits, j)
             square += block[row, j] * block[row, j]
         response, total = square / dual.ridge + 1e-300, 0.0
         for t in range(terms.shape[1]):
@@ -58,6 +59,6 @@ def dual_sweep(X: RowMajor | Csr, dual: Dual, order: Array) -> None:
         for j in range(block.shape[1]):
             dual.block_free[j] -= total / dual.ridge * block[row, j]
         start, length = X.entries(row)
-        for entry in range(length if dual.threshold > 0.0 else 0):
+        for entry in range(length if dual.limits.size else 0):
             j = X.column(start, entry)
-            put(dual.w, j, _shrunk(get(dual.free, j), dual.threshold))
+            put(dual.w, j, _proximal(dual.free, dual.limits, j))

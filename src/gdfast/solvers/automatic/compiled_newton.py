@@ -49,7 +49,7 @@ def descend(
     assert isinstance(rows, HostRows)
     phi = problem.constant_model() if start is None else start
     if loss.quadratic:  # Its second step only refines.
-        squares = rows.weights.total * float(np.square(rows.y - phi[:, -1]).mean())
+        squares = rows.weights.total * float(np.square(rows.y.T - rows.offset - phi[:, -1:]).mean())
         goal = Goal(tol, 2, 0.0, _NEARLY_EXACT * squares)
     else:  # With less loss than one row on the boundary has, the classes are separable.
         separable = math.log(2.0) * rows.weights.least * loss.unattained_minimum

@@ -27,7 +27,7 @@ def explain(
         return (
             f"no finite optimum exists for {_listed(named, columns)}: some rows, such as a level "
             "with one class or with no events, are fitted ever better as such a coefficient grows, "
-            "so its size is arbitrary. A penalty (alpha > 0) settles it. "
+            "so its size is arbitrary. A penalty on those columns settles it. "
         ) + (f"For the others, {shortfall}" if shortfall else "The others are at their optimum")
     return (
         "no finite optimum exists: the classes are separable, one has no rows, or y takes a single "

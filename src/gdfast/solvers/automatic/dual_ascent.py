@@ -2,7 +2,7 @@
 
 Each row in turn gets the slope that is best for the dual problem (Hsieh et al., 2008). That is
 quick where rows are short beside the ridge or nearly orthogonal, as in text. Where the ridge is
-missing or too faint, as it is for the intercept and any dense columns, a proximal term stands in,
+missing or too faint, as for the intercept and any free or dense columns, a proximal term stands in,
 whose centre follows the parameters (Rockafellar, 1976).
 """
 
@@ -10,18 +10,20 @@ import math
 
 import numpy as np
 
-from gdfast.arrays import Array, inner
+from gdfast.arrays import EPSILON, Array, inner
 from gdfast.backends import Dual, HostRows, Rows, gram, pad_columns
+from gdfast.penalty import Penalty
 from gdfast.solvers.automatic import design
-from gdfast.solvers.automatic.interior_point import Terms
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.automatic.terms import Terms, of_rows
 from gdfast.solvers.monitor import Monitor, StopReason
 
 _LEAST_COLUMNS, _LEAST_DENSE_COLUMNS = 500, 200  # Fewer are quickly factored.
 #: A row's squared length over the summed ridge: the most at which steps get anywhere, and what a
 #: proximal term brings it down to under L1.
 _LONGEST_ROWS, _PROXIMAL_ROWS = 1e5, 3.0
+_MOST_FREE_COLUMNS = 100
 _BLOCK_SHARE = 0.1  # Of a row's squared length, for the dense columns.
 _ROUND_PASSES, _AMPLE_PASSES = 3, 300
 _MOST_SHRINKAGE = 10  # Sweeps over the unsettled rows that may stand for one pass.
@@ -37,17 +39,22 @@ _SHARPER, _SHARPENING_ROUNDS = 1e-4, 2
 
 def suits(problem: Problem) -> bool:
     rows, penalty = problem.rows, problem.penalty
-    if not (problem.has_kinks and problem.has_huber_terms and penalty.is_uniform):
+    if not (problem.has_kinks and problem.has_huber_terms):
         return False
     if not (isinstance(rows, HostRows) or rows.weights.n_rows <= Rows.largest_sample(rows)):
         return False  # Each step waits for the last, so the rows must be in one place.
     least_dense = max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
     if rows.n_columns < (_LEAST_COLUMNS if rows.sparse_entries else least_dense):
         return False
-    length, ridge = _row_length(problem), penalty.l2[0] * rows.weights.n_rows
     if penalty.has_l1 and rows.sparse_entries is None:
         return False
-    return length > 0 and (_needs_no_ridge(problem) or length < _LONGEST_ROWS * ridge)
+    if np.count_nonzero(penalty.unpenalized) > _MOST_FREE_COLUMNS:
+        return False
+    units, _, l2 = _units(problem)
+    length = float(np.sum((problem.magnitude * units[:-1]) ** 2))
+    return length > 0 and (
+        _needs_no_ridge(problem) or length < _LONGEST_ROWS * l2 * rows.weights.n_rows
+    )
 
 
 def _needs_no_ridge(problem: Problem) -> bool:
@@ -88,48 +95,55 @@ def descend(
     return Outcome(Algorithm.DUAL_ASCENT, point, reason, sum(a.estimate for a in ascents))
 
 
-def _row_length(problem: Problem) -> float:
-    """A typical row's squared length, without the dense columns."""
-    return float(np.sum(np.delete(problem.magnitude, problem.dense_columns) ** 2))
+def _units(problem: Problem) -> tuple[Array, Array, float]:
+    """Units in which all columns have one ridge, and that ridge. The block's columns have none."""
+    l1, l2, *_ = problem.penalty.vectors
+    strengths = l1 + l2
+    units = np.sqrt(strengths.max() / np.where(strengths > 0, strengths, np.inf))
+    units[problem.dense_columns] = 0.0
+    return units, np.flatnonzero(units == 0), float(l2.max())
 
 
 class _Columns:
-    """X without its dense columns, and those with the intercept as a rescaled `block`.
+    """X in `units`, without its dense and unpenalised columns, and those as a rescaled `block`.
 
     All have the same `ridge`, on the summed loss. Some share of it is the proximal term's.
     """
 
     def __init__(self, problem: Problem, rows: HostRows) -> None:
-        X, dense, m = rows.array(), problem.dense_columns, len(rows.y)
-        if len(dense):
-            X = X.copy()
-            X.data[np.isin(X.indices, dense)] = 0
-        elif isinstance(X, np.ndarray):
-            X = np.ascontiguousarray(X)
-        self.rest, length = rows if X is rows.array() else rows.with_array(X), _row_length(problem)
-        l1, l2 = (each[0] * rows.weights.total for each in problem.penalty.vectors[:2])
-        least = (
-            length * rows.weights.total / (m * _PROXIMAL_ROWS) if _needs_no_ridge(problem) else 0.0
-        )
-        self.ridge = max(l2, least)
-        self.proximal, self.threshold = 1 - l2 / self.ridge, l1 / self.ridge
+        X, m, total, penalty = rows.array(), len(rows.y), rows.weights.total, problem.penalty
+        units, self.blocked, l2 = _units(problem)
+        if isinstance(X, np.ndarray):
+            X = np.ascontiguousarray(X if (units[:-1] == 1).all() else X * units[:-1])
+        elif (units[:-1] != 1).any():
+            X = type(X)((X.data * units[X.indices], X.indices, X.indptr), X.shape)
+        self.rest, self.units = rows if X is rows.array() else rows.with_array(X), units
+        length = float(np.sum((problem.magnitude * units[:-1]) ** 2))
+        least = length * total / (m * _PROXIMAL_ROWS) if _needs_no_ridge(problem) else 0.0
+        self.ridge = max(l2 * total, least)
+        self.proximal = 1 - l2 * total / self.ridge
+        vectors = np.array(penalty.rescaled(units, total / self.ridge).vectors)
+        self.penalty = Penalty(*pad_columns(np.where(units > 0, vectors, 0.0)))
 
+        dense, own = self.blocked[:-1], penalty.take(self.blocked)
         self.dense = design.centered(
             rows.array(dense), problem.center[dense], problem.fit_intercept
         )
-        penalized = np.append(np.ones(len(dense)), 0.0)
-        if l1:  # Its thresholds need each column to stay apart.
+        self.dense = self.dense if isinstance(self.dense, np.ndarray) else self.dense.toarray()
+        if own.kinked:  # Its kinks need each column to stay apart.
             squares = np.einsum("ij,ij->j", self.dense, self.dense)
             basis = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1.0)))
-            ridges = l2 * penalized * basis.diagonal() ** 2
+            ridges = own.l2 * total * basis.diagonal() ** 2
         else:
-            basis, ridges = design.whitening(self.dense, l2 * penalized)
+            basis, ridges = design.whitening(self.dense, own.l2 * total)
         proximal = self.ridge * len(ridges) / (_BLOCK_SHARE * length * m)
         #: Maps the block's parameters to the centred ones.
         self.basis = basis * np.sqrt(self.ridge / (ridges + proximal))
         self.block = np.ascontiguousarray(self.dense @ self.basis)
         self.block_proximal = proximal / (ridges + proximal)
-        self.block_thresholds = self.threshold * (penalized @ np.abs(self.basis))
+        self.block_penalty = own.take(np.full(len(ridges), -1))  # As for the intercept.
+        if own.kinked:
+            self.block_penalty = own.rescaled(self.basis.diagonal(), total / self.ridge)
 
 
 class _Ascent:
@@ -140,20 +154,20 @@ class _Ascent:
         assert isinstance(rows, HostRows)
         self._problem = problem
         self._columns, self._origin, weights = columns, origin, rows.row_weights
-        listed = problem.loss.huber_terms(rows.y[:, target].astype(np.float64)) or []
         fields = [
             (term.position - origin, weights * term.falling, weights * term.rising, 0 * weights)
-            for term in listed
+            for term in of_rows(rows, problem.loss, target)
         ]
         terms = np.ascontiguousarray(np.array(fields).transpose(2, 0, 1))
         self._phi = np.zeros(rows.n_columns + 1)
-        w, self._beta = pad_columns(self._phi), np.zeros(columns.block.shape[1])
-        self._dual = Dual(
-            columns.block, terms, columns.ridge,
-            w.copy() if columns.threshold else w, w, columns.threshold,
-            self._beta.copy(), columns.block_thresholds,
-        )  # fmt: skip
-        self._center, self._rng = w.copy(), np.random.default_rng(0)
+        free, block_free = pad_columns(self._phi), np.zeros(columns.block.shape[1])
+        w, limits = free, np.empty((0, 3))
+        if problem.penalty.kinked:
+            w, limits = _proximal(columns.penalty, free), _limits(columns.penalty)
+        self._beta = _proximal(columns.block_penalty, block_free)
+        own = free, w, limits, block_free, _limits(columns.block_penalty)
+        self._dual = Dual(columns.block, terms, columns.ridge, *own)
+        self._center, self._rng = 0 * w, np.random.default_rng(0)
         self._unsettled = np.flatnonzero(weights)
         self.value = self.estimate = self._scale = math.inf
         self.proved = self.finished = False
@@ -175,7 +189,7 @@ class _Ascent:
         if not self.proved and self.estimate <= gap * self._scale:
             proved = self._gap(values, residuals)
             self.proved = proved <= gap * self._scale
-            if self._columns.threshold and proved < math.inf:
+            if self._problem.penalty.has_l1 and proved < math.inf:
                 self.estimate = proved
             self._last_round = self._rounds * (1 + _SHARPENING_ROUNDS)
         sharp = self.estimate <= _SHARPER * gap * self._scale or self._rounds >= self._last_round
@@ -197,9 +211,11 @@ class _Ascent:
         settled = np.where(residuals > 0, slopes == rising, slopes == falling)
         self._unsettled = np.flatnonzero(~settled.all(axis=1))
 
-        self._phi, block = w.copy(), columns.basis @ self._beta
-        self._phi[-1] = self._origin + block[-1] + inner(w[:-1], problem.center)
-        self._phi[problem.dense_columns] = block[:-1]
+        phi = w * columns.units
+        intercept = self._origin + inner(phi[:-1], problem.center)
+        phi[columns.blocked] = columns.basis @ self._beta
+        phi[-1] += intercept
+        self._phi = problem.penalty.moved(0 * phi, phi)
         values = Terms(None, position, falling, rising, np.zeros(1)).values(residuals)
         total, penalty = problem.rows.weights.total, problem.penalty.value(self._phi[None])
         self.value = values.sum() / total + penalty
@@ -215,33 +231,35 @@ class _Ascent:
     def _recenter(self) -> None:
         """Move the proximal term's centre to the present parameters."""
         columns, dual = self._columns, self._dual
-        before, self._beta = self._beta, _shrunk(dual.block_free, dual.block_thresholds)
+        before, self._beta = self._beta, _proximal(columns.block_penalty, dual.block_free)
         dual.block_free[:] += columns.block_proximal * (self._beta - before)
         if columns.proximal:
             dual.free[:] += columns.proximal * (dual.w - self._center)
-            self._center[:], dual.w[:] = dual.w, _shrunk(dual.free, dual.threshold)
+            self._center[:], dual.w[:] = dual.w, _proximal(columns.penalty, dual.free)
 
     def _gap(self, values: Array, residuals: Array) -> float:
         """The duality gap of the mean objective."""
         problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
-        slopes, w = self._balanced_slopes(), self._phi[:-1]
-        l1, l2 = problem.penalty.l1[0], problem.penalty.l2[0]
+        slopes, phi, penalty = self._balanced_slopes(), self._phi, problem.penalty
         summed = slopes.sum(axis=1) / total
-        dense = summed @ columns.dense
-        if abs(dense[-1]) > _BALANCED * np.abs(summed).sum():
+        gradient = columns.rest.transposed_product(summed[None])[0] / columns.units
+        gradient[columns.blocked] = summed @ columns.dense
+        left = np.abs(penalty.steepest(phi, gradient) * penalty.unpenalized)[columns.blocked]
+        if (left > _BALANCED * (np.abs(summed) @ np.abs(columns.dense))).any():
             return math.inf
-        gradient = columns.rest.transposed_product(summed[None])[0, :-1]
-        gradient[problem.dense_columns] = dense[:-1]
 
         def gap_at(share: float) -> float:
             """With the slopes scaled down, as L1 alone needs where a gradient exceeds it."""
-            excess = np.maximum(share * np.abs(gradient) - l1, 0.0)
-            conjugate = inner(excess, excess) / (2 * l2) if share == 1 and l2 else 0.0
-            own = problem.penalty.value(self._phi[None]) + share * inner(gradient, w) + conjugate
+            excess = penalty.shrunk(-share * gradient)
+            best = penalty.projected(np.divide(excess, penalty.l2, 0 * phi, where=excess != 0))
+            best = np.where(penalty.unpenalized, phi, best)
+            own = penalty.value(phi) - penalty.value(best) + share * inner(gradient, phi - best)
+            own = own if np.isfinite(best).all() else math.inf
             return float(np.sum(values - share * slopes * residuals)) / total + own
 
-        within = l1 / max(float(np.abs(gradient).max()), l1, 1e-300)
-        return min(gap_at(within), gap_at(1.0) if l2 else math.inf)
+        endless = np.isinf(np.where(gradient < 0, penalty.upper, penalty.lower)) & (penalty.l1 > 0)
+        within = np.min(penalty.l1 / np.abs(gradient), where=endless, initial=1.0)
+        return min(gap_at(within * (1 - 4 * EPSILON)), gap_at(1.0))
 
     def _balanced_slopes(self) -> Array:
         """With those that are free to move doing the work of the block's proximal term."""
@@ -251,14 +269,14 @@ class _Ascent:
         gradient = (
             slopes.sum(axis=1) @ block / dual.ridge + (1 - columns.block_proximal) * self._beta
         )
-        gradient = np.where(
-            self._beta == 0,
-            _shrunk(gradient, dual.block_thresholds),
-            gradient + dual.block_thresholds * np.sign(self._beta),
-        )
+        gradient = columns.block_penalty.steepest(self._beta, gradient)
         move = np.linalg.lstsq(gram(block, room.sum(axis=1)), -dual.ridge * gradient)[0]
         return slopes + room * np.clip(block @ move, -1.0, 1.0)[:, None]
 
 
-def _shrunk(values: Array, thresholds: Array | float) -> Array:
-    return values - np.clip(values, -thresholds, thresholds)
+def _proximal(penalty: Penalty, values: Array) -> Array:
+    return penalty.projected(penalty.shrunk(values))
+
+
+def _limits(penalty: Penalty) -> Array:
+    return np.column_stack([penalty.l1, penalty.lower, penalty.upper])

@@ -19,6 +19,7 @@ from gdfast.solvers.automatic import banded, design
 from gdfast.solvers.automatic.elimination import LEAST_LEVELS, levels_of
 from gdfast.solvers.automatic.factor import cholesky
 from gdfast.solvers.automatic.probe import DENSE_SHARE
+from gdfast.solvers.automatic.terms import Terms
 
 _TO_BOUNDARY = 0.9995  # The share of the longest feasible step that is taken.
 _SHORT_STEP, _MOST_SHORT_STEPS = 0.1, 4
@@ -29,23 +30,6 @@ _INFLATED = 30.0  # The root of a variance inflation factor.
 _REFINEMENTS = 3
 _RESERVE = 1e-8  # A relative gap that is good enough, should no better one be proved.
 _WIDEST = 1e6
-
-
-class Terms(NamedTuple):
-    """Term i is the largest u r - softness u^2 / 2 over slopes u from `falling` to `rising`.
-
-    Its residual r is x·θ - position. Without softness it is a V.
-    """
-
-    X: Any
-    position: Array
-    falling: Array
-    rising: Array
-    softness: Array
-
-    def values(self, residuals: Array) -> Array:
-        slopes = np.fmax(np.fmin(residuals / self.softness, self.rising), self.falling)
-        return slopes * (residuals - 0.5 * self.softness * slopes)
 
 
 class Goal(NamedTuple):
@@ -122,10 +106,12 @@ def minimize(
     return found._replace(theta=theta)
 
 
-def with_zeros(terms: Terms, ridge: Array, centers: Array, found: Result, zeros: Array) -> Result:
-    """Set some parameters to zero. If that costs anything, the others keep terms on their kinks."""
-    theta, rest = found.theta.copy(), np.delete(np.arange(len(ridge)), zeros)
-    theta[zeros] = 0.0
+def on_kinks(
+    terms: Terms, ridge: Array, centers: Array, found: Result, fixed: Array, values: Array
+) -> Result:
+    """Fix some parameters. If that costs anything, the others keep terms on their kinks."""
+    theta, rest = found.theta.copy(), np.delete(np.arange(len(ridge)), fixed)
+    theta[fixed] = values
     before = _value(terms, ridge, found.theta)
     if _value(terms, ridge, theta) > before * (1 + _RESERVE):
         X, lost = terms.X[:, rest], found.weights * (terms.X @ (found.theta - theta))

@@ -12,7 +12,6 @@ import numpy as np
 from gdfast.arrays import EPSILON, Array
 from gdfast.backends import MomentsRequest, blas
 from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING, LEAST_DAMPING, damping_after
-from gdfast.losses import LogLinkLoss
 from gdfast.solvers.automatic import compiled_newton, line_search, separation
 from gdfast.solvers.automatic.curvature import Curvature, build, from_moments
 from gdfast.solvers.automatic.lbfgs import QuasiNewton
@@ -41,8 +40,6 @@ _FAR = math.inf, math.inf, 0
 _STUCK_SLACK = 10.0  # Once no step helps, a proof is tried from this many times as far.
 _KINK_STEPS = 5  # That are spent on reaching kinks exactly, even without progress.
 _NEWTON_RATE = 1e-4  # The least by which a step with fresh curvature shrinks a small gap.
-#: A count loss has vanished at this share of the mean curvature, or without any counts at this.
-_VANISHED, _VANISHED_WITHOUT_COUNTS = 1e-10, 1e-20
 
 
 def descend(
@@ -104,7 +101,9 @@ class Newton:
             curvature = self.curvature
             step = curvature.model.step(point)
             curvature.gaps.append(step.gap)
-            if self._fits_every_row():
+            noise = curvature.noise(point) if self.failures > _MAX_FAILURES // 2 else 0.0
+            if separated := separation.of_all_rows(problem, point, curvature, noise):
+                self.point = separated
                 return self._outcome("no_finite_optimum", step.gap)
             if not reason and curvature.lands_exactly(point, step):
                 return self._land(step)
@@ -381,23 +380,3 @@ class Newton:
             return False
         reached = penalty.at_kink(penalty.moved(phi, step.direction))
         return bool((reached > penalty.at_kink(phi)).any())
-
-    def _fits_every_row(self) -> bool:
-        """Whether the loss can be made to vanish, though never quite."""
-        problem, point, weights = self.problem, self.point, self.problem.rows.weights
-        if problem.recession is not None and problem.recession[:, -1].all():
-            return True
-        if not problem.penalty.absent:
-            return False
-        if isinstance(problem.loss, LogLinkLoss):
-            if problem.probe.y.any():
-                noise = self.curvature.noise(point) if self.failures > _MAX_FAILURES // 2 else 0.0
-                vanished = (
-                    point.loss
-                    < _VANISHED * self.curvature.mean + noise + self.curvature.floor(point)
-                )
-                return vanished and not problem.probe.y.all()
-            return point.loss < _VANISHED_WITHOUT_COUNTS
-        # A row on the wrong side would alone cost more than this.
-        separated = point.loss * weights.total < 0.5 * math.log(2.0) * weights.least
-        return problem.loss.unattained_minimum and separated

@@ -7,20 +7,21 @@ are merged, and a pass confirms that none has changed sides (Portnoy and Koenker
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import scipy
 
 from gdfast.arrays import Array, inner
-from gdfast.backends import HostRows, stack_rows
-from gdfast.losses import BaseLoss, BinaryLoss, HuberTerm
+from gdfast.backends import HostRows
+from gdfast.losses import BaseLoss, BinaryLoss
+from gdfast.penalty import Penalty
 from gdfast.solvers.automatic import banded, design, interior_point, smoothing
-from gdfast.solvers.automatic.interior_point import Goal, Terms
+from gdfast.solvers.automatic.interior_point import Goal
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Planner
 from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.automatic.terms import Terms, of_penalty, of_rows, stacked
 from gdfast.solvers.monitor import Monitor, StopReason
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ _NEAR_ROWS, _NEAR_ROWS_PER_COLUMN = 300, 4
 _FEW_COLUMNS = 50
 _TIED_SAMPLE = 10  # Times the usual number of rows near the fit.
 _SUM_ROUNDING = 1e-12
-_HELD, _HELD_SCALE = 0.99999, 10.0
+_HELD, _HELD_SCALE, _INTERCEPT_SHARE = 0.99999, 10.0, 1e-6
 _MOST_STEPS, _USUAL_STEPS = 200, 25
 _USUAL_ROUNDS = 3  # Of letting columns in.
 _ZERO = 1e-9  # A penalised coefficient's effect on the scores, relative to a typical residual.
@@ -112,10 +113,8 @@ class _Program:
             planner, count = Planner(problem), min(m, n_near)
             whole, part = (planner.unformed_cost(count, kept) for kept in (None, phi[None] != 0))
             step = min(whole, _USUAL_ROUNDS * part) if problem.penalty.has_l1 else whole
-            if (
-                banded.cost(problem, limit := step - planner.costs.barrier_row * (m - count))
-                < limit
-            ):
+            limit = step - planner.costs.barrier_row * (m - count)
+            if banded.cost(problem, limit) < limit:
                 n_near, tied = m, 0.0  # Merged rows would fill the band.
             elif step < whole:
                 # Most columns stay at zero, and are let in only when their gradient demands it.
@@ -124,10 +123,8 @@ class _Program:
         self._thetas = [problem.uncentered(phi[None])[0]]
         self._radius = self._radius_for(self._n_near)
         # A sample of tied rows can pin the fit as well as all of them do.
-        self._tied, self._share = (
-            tied,
-            _TIED_SAMPLE * _near_rows(len(self._columns)) / max(n_near, 1),
-        )
+        self._tied = tied
+        self._share = _TIED_SAMPLE * _near_rows(len(self._columns)) / max(n_near, 1)
         if tied and self._share < 0.5:
             self._radius = max(tied, self._radius if self._radius < math.inf else 0.0)
         else:
@@ -136,7 +133,7 @@ class _Program:
     def advance(self, gap: float, max_steps: int) -> None:
         problem = self._problem
         near, merged = self._terms()
-        terms = _stacked([near, merged])
+        terms = stacked([near, merged])
         while len(wanting := self._solve(terms, len(near.position), max_steps)):
             self._columns = np.union1d(self._columns, wanting)
 
@@ -162,34 +159,31 @@ class _Program:
         problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
         X = terms.X if len(columns) == terms.X.shape[1] else terms.X[:, columns]
         X = design.centered(X, problem.center[columns], problem.fit_intercept)
-        sizes = np.sqrt((X * X).sum(axis=0)[:-1] / X.shape[0])
-        sizes = np.where(sizes > 0, sizes, 1.0)
+        data, sizes = terms._replace(X=X), np.sqrt((X * X).sum(axis=0) / X.shape[0])
+        sizes[sizes == 0] = 1.0
         kept = np.append(columns, len(self.phi) - 1)
-        l1 = problem.penalty.l1[columns] * total
-        program = (
-            _stacked([terms._replace(X=X), _l1_terms(X, sizes, l1)]),
-            problem.penalty.l2[kept] * total,
-            np.append(problem.center[columns], 0.0),
-        )
+        l1, l2, *bounds = problem.penalty.take(kept).vectors
+        penalty = Penalty(l1 * total, l2 * total, *bounds)
+        own, owners, kinks = of_penalty(penalty, data, sizes)
+        program = stacked([data, own]), penalty.l2, np.append(problem.center[columns], 0.0)
         goal = Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], max_steps)
         found = interior_point.minimize(*program, self._start[kept], n_near, goal)
-        if len(lasso := np.flatnonzero(l1)):
-            # A coefficient at zero is one that the whole of L1's slope is not needed to hold.
-            held = np.abs(found.slopes[X.shape[0] :]) * sizes[lasso] < _HELD * l1[lasso]
+        if len(kinks):
+            # A coefficient on a kink is one that less than the kink's full slope holds there.
+            held = np.abs(found.slopes[X.shape[0] :]) < _HELD * np.maximum(own.rising, -own.falling)
             extent = np.median(np.abs(terms.position - np.median(terms.position)))
-            negligible = _ZERO * (
-                found.spread + (_HELD_SCALE * extent + 1e-6 * abs(found.theta[-1])) * held
-            )
-            zeros = lasso[np.abs(found.theta[lasso]) * sizes[lasso] <= negligible]
-            found = interior_point.with_zeros(*program, found, zeros)
+            extent = _HELD_SCALE * extent + _INTERCEPT_SHARE * abs(found.theta[-1])
+            distances = np.abs(penalty.projected(found.theta)[owners] - kinks) * sizes[owners]
+            on = distances <= _ZERO * (found.spread + extent * held)
+            found = interior_point.on_kinks(*program, found, owners[on], kinks[on])
         self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
         self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
-        self.phi[kept], self._reached = found.theta, found.value / total
+        self.phi[kept], self._reached = penalty.projected(found.theta), found.value / total
         if len(kept) == len(self.phi) or found.gap == math.inf:
             return columns[:0]
         slopes = found.slopes[: X.shape[0]] / total
         gradient = problem.center_gradient(np.append(slopes @ terms.X, slopes.sum())[None])[0]
-        excess = np.abs(gradient) / problem.penalty.l1 - 1
+        excess = np.abs(problem.penalty.steepest(self.phi, gradient)) / problem.penalty.l1
         excess[kept] = 0.0
         (wanting,) = np.nonzero(excess > _TILT)
         return wanting[np.argsort(-excess[wanting])[: max(len(columns), _FEW_COLUMNS)]]
@@ -201,27 +195,20 @@ class _Program:
             return math.inf
         sample = rows.sample(min(math.ceil(100 / share), rows.largest_sample()))
         scores = sample.product(self._thetas[0][None])[0]
-        terms = _huber_terms(sample, self._problem.loss, self._target)
+        terms = of_rows(sample, self._problem.loss, self._target)
         return float(np.quantile(np.min([abs(scores - t.position) for t in terms], axis=0), share))
 
     def _over_rows(self, task: Callable[..., T]) -> list[T]:
         tilt = _TILT if self._problem.is_linear_regression else 0.0
-        band = _Band(
-            self._problem.loss,
-            self._target,
-            np.array(self._thetas),
-            self._radius,
-            tilt,
-            self._tied,
-            self._share,
-        )
+        fit = self._problem.loss, self._target, np.array(self._thetas)
+        band = _Band(*fit, self._radius, tilt, self._tied, self._share)
         return self._problem.rows.map(functools.partial(task, band=band))
 
     def _terms(self) -> tuple[Terms, Terms]:
         """Those near their kinks, and one for each kink and side whose far rows have any slope."""
         problem = self._problem
         parts, each_sums = zip(*self._over_rows(_split), strict=True)
-        near, sums = _stacked(parts), np.sum(each_sums, axis=0)
+        near, sums = stacked(parts), np.sum(each_sums, axis=0)
         # No term alone exceeds the objective, which limits even a parabola's slope.
         most = 2 * np.sqrt(2 * self._value * problem.rows.weights.total / near.softness)
         near = near._replace(
@@ -237,23 +224,6 @@ class _Program:
         return near, Terms(
             means[:, :-1], position, -np.abs(slopes), np.abs(slopes), np.zeros(len(slopes))
         )
-
-
-def _l1_terms(X: Any, sizes: Array, l1: Array) -> Terms:
-    """L1 is a V for each coefficient."""
-    (chosen,), n = np.nonzero(l1), len(sizes)
-    rows = scipy.sparse.csr_array(
-        (sizes[chosen], chosen, np.arange(len(chosen) + 1)), (len(chosen), n + 1)
-    )
-    slopes, zeros = (l1 / sizes)[chosen], np.zeros(len(chosen))
-    return Terms(
-        rows.toarray() if isinstance(X, np.ndarray) else rows, zeros, -slopes, slopes, zeros
-    )
-
-
-def _stacked(parts: Sequence[Terms]) -> Terms:
-    matrices, *vectors = zip(*parts, strict=True)
-    return Terms(stack_rows(matrices), *map(np.concatenate, vectors))
 
 
 class _Band(NamedTuple):
@@ -275,10 +245,6 @@ class _Band(NamedTuple):
         return far
 
 
-def _huber_terms(rows: HostRows, loss: BaseLoss, target: int) -> list[HuberTerm]:
-    return loss.huber_terms(rows.y[:, target].astype(np.float64, copy=False)) or []
-
-
 def _fingerprints(rows: HostRows) -> Array:
     """For each row a number from 0 to 1 that only its values decide, and no order of rows."""
     generic = np.random.default_rng(0).uniform(1, 9, (1, rows.n_columns + 1))
@@ -295,7 +261,7 @@ def _split(rows: HostRows, band: _Band) -> tuple[Terms, Array]:
     )
     tilt = (prints + 1) * (weights * (0.5 * band.tilt))
     near, far_slopes = [], []
-    for term in _huber_terms(rows, band.loss, band.target):
+    for term in of_rows(rows, band.loss, band.target):
         rising, falling = (weights + tilt) * term.rising, (weights - tilt) * term.falling
         residuals = scores - term.position
         far, above = band.excludes(residuals), residuals[0] > 0
@@ -310,7 +276,7 @@ def _split(rows: HostRows, band: _Band) -> tuple[Terms, Array]:
         if band.radius < math.inf:
             far_slopes += [rising * (far & above), falling * (far & ~above)]
     none = np.zeros((0, rows.n_columns + 1))
-    return _stacked(near), rows.transposed_product(np.array(far_slopes)) if far_slopes else none
+    return stacked(near), rows.transposed_product(np.array(far_slopes)) if far_slopes else none
 
 
 def _without_repeats(terms: Terms, prints: Array) -> Terms:
@@ -330,7 +296,7 @@ def _without_repeats(terms: Terms, prints: Array) -> Terms:
 def _review(rows: HostRows, band: _Band) -> tuple[int, float]:
     """How many merged terms the last theta takes past their kinks, and the tied ones' gap."""
     scores, weights, count, excess = rows.product(band.thetas), rows.row_weights, 0, 0.0
-    for term in _huber_terms(rows, band.loss, band.target):
+    for term in of_rows(rows, band.loss, band.target):
         residuals = scores - term.position
         (crossed,) = np.nonzero(residuals[-1] * residuals[0] < 0)
         count += int(

@@ -68,7 +68,9 @@ def _refined(problem: Problem, phi: Array, metric: Factored) -> Array:
     )
     exact, previous = phi.astype(np.longdouble), np.inf
     for _ in range(_REFINEMENTS):
-        gradient = ((exact @ X.T - rows.y.T) * rows.row_weights) @ X / rows.weights.total
+        gradient = (
+            ((exact @ X.T + rows.offset - rows.y.T) * rows.row_weights) @ X / rows.weights.total
+        )
         gradient += problem.penalty.l2 * exact
         step = metric.solve(gradient.astype(np.float64))
         size = float(np.abs(np.sum(step * gradient)))

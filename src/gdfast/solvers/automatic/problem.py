@@ -87,8 +87,12 @@ class Problem:
         n_outputs: int,
         minimum_norm: bool = False,
     ) -> "Problem":
-        model = loss, penalty.for_columns(rows.n_columns), fit_intercept, n_outputs
-        return cls(rows, *model, *survey(rows, fit_intercept), minimum_norm)
+        penalty, found = penalty.for_columns(rows.n_columns), survey(rows, fit_intercept)
+        if len(constant := found.constant):  # They are held at zero, unless bounds forbid that.
+            found = found._replace(
+                constant=constant[penalty.projected(0 * penalty.l1)[constant] == 0]
+            )
+        return cls(rows, loss, penalty, fit_intercept, n_outputs, *found, minimum_norm)
 
     def but(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
@@ -101,6 +105,10 @@ class Problem:
     def coupled(self) -> bool:
         """Whether one output's score changes another's slope."""
         return isinstance(self.loss, Multinomial)
+
+    @property
+    def has_offset(self) -> bool:
+        return isinstance(self.probe.offset, np.ndarray)
 
     @property
     def has_kinks(self) -> bool:
@@ -154,6 +162,8 @@ class Problem:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
         if self.fit_intercept:
             phi[:, -1] = self.loss.constant_score(self.probe.y)
+            if self.has_offset:
+                phi[:, -1] -= np.mean(self.probe.offset, axis=1)
             if not type(self.loss).__module__.startswith("gdfast."):  # It may have any link.
                 at_guess, at_zero = (self.probe.sums(self.loss, p).loss for p in (phi, 0 * phi))
                 phi *= at_guess <= at_zero
@@ -162,7 +172,7 @@ class Problem:
     def uncentered(self, phi: Array) -> Array:
         theta = phi.copy()
         if len(self.constant):  # Centred they are zero, and only rounding moves them.
-            theta[:, self.constant] = self.penalty.take(self.constant).projected(0.0 * phi[0, 0])
+            theta[:, self.constant] = 0.0
         theta[:, -1] -= np.einsum("ij,j", theta[:, :-1], self.center)
         return theta
 
@@ -248,6 +258,11 @@ class Problem:
 
     def refuse_overflow(self) -> NoReturn:
         self.rows.check_finite()
+        if self.has_offset or self.penalty.projected(0 * self.penalty.l1).any():
+            raise ValueError(
+                "the loss overflows float64 at the start: the offset or the bounds force scores "
+                "that are too large, or X or y has values too large to square"
+            )
         raise ValueError("X or y has values too large to square in float64; rescale them")
 
     def steepest(self, point: Point) -> Array:
@@ -263,7 +278,8 @@ class Problem:
 
         def error(magnitude: Array) -> float:
             terms = np.einsum("ij,j->", np.abs(phi[:, :-1]), magnitude) + np.abs(phi[:, -1]).sum()
-            return EPSILON * float(terms)
+            offset = np.abs(self.probe.offset).mean() if self.has_offset else 0.0
+            return EPSILON * float(terms + offset)
 
         rough = error(self.magnitude)
         if self.loss.quadratic or not rough > _HARMLESS_ROUNDING:

@@ -75,12 +75,12 @@ def _minimum(
     hessian: Array, gradient: Array, start: Array, penalty: Penalty, objective: float
 ) -> tuple[Array, bool]:
     """Of the quadratic about `start`, which holds the L2 term, and whether it was reached."""
-    (l1, l2, lower, upper), diagonal = penalty.vectors, hessian.diagonal()
+    (l1, _, lower, upper), diagonal = penalty.vectors, hessian.diagonal()
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     hessian = hessian / scale / scale[:, None]
     np.fill_diagonal(hessian, 1.0 + _JITTER)
     start = np.where((diagonal <= 0) & (l1 > 0), penalty.projected(0 * start), start)  # Only costs.
-    scaled = Penalty(l1 / scale, 0 * l2, lower * scale, upper * scale)
+    scaled = Penalty(l1 / scale, 0 * l1, lower * scale, upper * scale)
     gradient, x, sweeps = gradient / scale, start * scale, len(start) // _COLUMNS_PER_SWEEP
     for _ in range(_ROUNDS):
         model = hessian, gradient, x, scaled.l1, scaled.lower, scaled.upper

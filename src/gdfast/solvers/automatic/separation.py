@@ -7,6 +7,7 @@ coefficients have an optimum of their own.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ import scipy
 
 from gdfast.arrays import Array
 from gdfast.backends import HostRows, RowArrays
-from gdfast.losses import BaseLoss, Multinomial
+from gdfast.losses import BaseLoss, LogLinkLoss, Multinomial
+from gdfast.solvers.automatic.curvature import Curvature
 from gdfast.solvers.automatic.elimination import run_ends
 from gdfast.solvers.automatic.minorant import Bound, Flat
 from gdfast.solvers.automatic.problem import Point, Problem
@@ -27,6 +29,9 @@ _LEAST_MOVE, _MOST_ERROR = 1e-12, 1e-7
 #: One-hot groups are sought in a sample, among those that cover most rows, if X is this large.
 _ROWS_PER_LEVEL, _MOST_GROUPS, _LEAST_ENTRIES = 100, 16, 1_000_000
 _LEAST_SHARE = 1e-3  # Of the largest move. A smaller one makes a column no dearer.
+#: A count loss has vanished at this share of the mean curvature, or without any counts at this.
+_VANISHED, _VANISHED_WITHOUT_COUNTS = 1e-10, 1e-20
+_FOREVER = 1e9  # Times the present coefficients.
 
 
 class Separation(NamedTuple):
@@ -48,6 +53,7 @@ def by_single_columns(problem: Problem) -> Problem:
     task = functools.partial(_tally, loss=problem.loss, k=problem.n_outputs, columns=columns)
     recession = np.zeros((problem.n_outputs, n + 1))
     recession[:, columns] = functools.reduce(_Tally.plus, problem.rows.map(task)).amounts()
+    recession *= problem.penalty.allows_forever(recession)
     if not recession.any():
         return problem
     recession[recession[:, -1] != 0, :-1] = 0.0  # Those outputs have no rows left to separate.
@@ -64,7 +70,7 @@ def by_dropped_levels(problem: Problem) -> Problem:
     """
     rows, X = problem.rows, problem.probe.array()
     large = rows.weights.n_rows * rows.n_columns >= _LEAST_ENTRIES
-    if not (large and problem.fit_intercept and _is_unbounded(problem)):
+    if not (large and problem.fit_intercept and problem.penalty.absent and _may_recede(problem)):
         return problem
     ones = np.ravel((X == 1).sum(axis=0))
     binary = ones == np.ravel((X != 0).sum(axis=0))
@@ -84,9 +90,43 @@ def by_dropped_levels(problem: Problem) -> Problem:
     return problem.but(dropped=dropped)
 
 
+def of_all_rows(problem: Problem, point: Point, curvature: Curvature, noise: float) -> Point | None:
+    """A point at which the whole loss has vanished, though never quite, if `point` shows one."""
+    loss, penalty, weights = problem.loss, problem.penalty, problem.rows.weights
+    if problem.recession is not None and problem.recession[:, -1].all():
+        return point
+    counts = isinstance(loss, LogLinkLoss)
+    if not (penalty.unpenalized[:-1].any() and (counts or loss.unattained_minimum)):
+        return None
+    # One row on the wrong side would cost more than this.
+    least = 0.5 * math.log(2.0) * weights.least / weights.total
+    if counts:
+        least = _VANISHED * curvature.mean + noise + curvature.floor(point)
+        least = (
+            least * (not problem.probe.y.all())
+            if problem.probe.y.any()
+            else _VANISHED_WITHOUT_COUNTS
+        )
+    if not point.loss < least or not least:
+        return None
+    if penalty.absent and (counts or not problem.has_offset):
+        return point
+
+    # The offset, or coefficients that can't grow freely, may be what fits the rows.
+    direction = point.phi * penalty.allows_forever(point.phi)
+    base = penalty.projected(0 * direction)
+    if not counts and problem.evaluate(base + _FOREVER * direction).loss > 0:
+        return None
+    while not (further := problem.evaluate(np.where(direction, direction, base))).loss < least:
+        if counts:
+            return None
+        direction *= 2
+    return further
+
+
 def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     """The most rows that a combination of a minorant's flat directions separates, if any."""
-    if not _is_unbounded(problem):
+    if not _may_recede(problem):
         return None
     basis = _basis(problem, bound.flat)
     if not basis.shape[1]:
@@ -107,7 +147,15 @@ def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     earlier = sum(problem.recessions, np.zeros_like(point.phi))
     known = _margins(problem, rows, earlier.reshape(-1, 1), _LEAST_MOVE)[0].toarray()[:, 0]
     undecided = (known <= 0) & (np.diff(margins.indptr) > 0)
-    found = _separate(margins[undecided], pinned[undecided], basis, problem.magnitude)
+    # The penalty pins coefficients, and a bound lets them move only one way.
+    penalty = problem.flat_penalty
+    rises, falls = (penalty.allows_forever(sign * np.ones(basis.shape[0])) for sign in (1, -1))
+    limited = ~(rises & falls) & (np.diff(basis.indptr) > 0)
+    limits = basis[limited] * np.where(falls, -1.0, 1.0)[limited, None]
+    terms = scipy.sparse.vstack([margins[undecided], limits], format="csr")
+    fixed = np.append(pinned[undecided], ~(rises | falls)[limited])
+    fading = np.append(~pinned[undecided], np.zeros(limited.sum(), bool))
+    found = _separate(terms, fixed, fading, basis, problem.magnitude)
     if found is None:
         return None
     amounts, count = found
@@ -115,12 +163,14 @@ def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     theta[np.abs(theta) <= noise * (abs(basis) @ np.abs(amounts)).reshape(theta.shape)] = 0.0
     # Make up for what this takes from the rows known before.
     lost = -(margins @ amounts)[known > 0] / known[known > 0]
+    theta *= problem.penalty.allows_forever(theta)
     return Separation(theta + lost.max(initial=0.0) * earlier, count)
 
 
-def _is_unbounded(problem: Problem) -> bool:
-    """Whether nothing but the data can keep the coefficients finite."""
-    return problem.penalty.absent and _rates(problem.loss, problem.probe.y[:1], 1) is not None
+def _may_recede(problem: Problem) -> bool:
+    """Whether nothing but the data keeps some coefficient finite."""
+    fades = _rates(problem.loss, problem.probe.y[:1], 1) is not None
+    return fades and bool(problem.penalty.unpenalized[:-1].any())
 
 
 def _dropped_levels(problem: Problem, X: Any, ones: Array, binary: Array) -> Array:
@@ -148,11 +198,11 @@ def _candidates(problem: Problem) -> Array:
     sides = np.sign(rates.T)
     alike = problem.fit_intercept and np.abs(sides.sum(axis=1)).max() == len(rates)
     intercept = np.arange(n, n + alike)
-    if not problem.penalty.absent:
+    if not (unpenalized := problem.penalty.unpenalized[:-1]).any():
         return intercept
     signs = np.sign(X) if isinstance(X, np.ndarray) else X.sign()
-    (own,) = np.nonzero((np.abs(sides @ signs) == np.ones(len(rates)) @ abs(signs)).any(axis=0))
-    return np.append(own, intercept)
+    one_way = (np.abs(sides @ signs) == np.ones(len(rates)) @ abs(signs)).any(axis=0)
+    return np.append(np.flatnonzero(one_way & unpenalized), intercept)
 
 
 class _Tally(NamedTuple):
@@ -229,6 +279,7 @@ def _basis(problem: Problem, flat: Sequence[Flat]) -> Any:
     for offset, own, directions in flat:
         empty[offset + own] = True
         blocks.append(np.pad(directions, ((offset, size - offset - len(directions)), (0, 0))))
+    empty &= problem.flat_penalty.unpenalized
     empty[width - 1 :: width] &= problem.fit_intercept
     empty.reshape(-1, width)[:, problem.constant] = False
     if problem.recession is not None:
@@ -292,10 +343,10 @@ def _margins(problem: Problem, rows: HostRows, basis: Any, noise: float) -> tupl
 
 
 def _separate(
-    margins: Any, pinned: Array, basis: Any, magnitude: Array
+    margins: Any, pinned: Array, fading: Array, basis: Any, magnitude: Array
 ) -> tuple[Array, int] | None:
-    """Amounts of the directions that separate the most terms, and how many those are."""
-    if pinned.all():
+    """Amounts of the directions that separate the most `fading` terms, and how many those are."""
+    if not fading.any():
         return None
     sparse, n_directions = scipy.sparse, margins.shape[1]
     # Only signs matter, so directions and terms can be scaled to suit the solver's tolerances.
@@ -307,11 +358,13 @@ def _separate(
 
     # Many terms say the same, and with one direction all do.
     prints = np.round(scaled @ np.random.default_rng(0).uniform(1, 2, n_directions), 13)
-    _, first, same = np.unique(prints + 1j * pinned, return_index=True, return_inverse=True)
-    scaled, pinned = scaled[first], pinned[first]
+    _, first, same = np.unique(
+        prints + 1j * (pinned + 2 * fading), return_index=True, return_inverse=True
+    )
+    scaled, pinned, fading = scaled[first], pinned[first], fading[first]
 
     # Every term that can fade gets a reward of 1, since all amounts may grow together.
-    rewards = sparse.eye_array(len(pinned), format="csc")[:, np.flatnonzero(~pinned)]
+    rewards = sparse.eye_array(len(pinned), format="csc")[:, np.flatnonzero(fading)]
     terms = sparse.hstack([scaled, -rewards])
     ranges = np.repeat([[-np.inf, 0.0], [np.inf, 1.0]], [n_directions, rewards.shape[1]], axis=1)
     widest = _linear_program(-1.0 * np.isfinite(ranges[1]), terms, 0.0, pinned, ranges)
