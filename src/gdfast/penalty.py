@@ -53,6 +53,12 @@ class Penalty:
     def is_vector(self) -> bool:
         return isinstance(self.l1, np.ndarray)
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether it treats all columns alike, and bounds none."""
+        alike = not self.is_vector or not np.ptp([self.l1[:-1], self.l2[:-1]], axis=1).any()
+        return alike and not self.bounded
+
     def for_columns(self, n_columns: int) -> "Penalty":
         """The same, as vectors."""
         if self.is_vector:
