@@ -12,7 +12,7 @@ import numpy as np
 from gdfast.arrays import EPSILON, Array
 from gdfast.backends import MomentsRequest, blas
 from gdfast.kernels.stepping import FIRST_DAMPING, HARMLESS_DAMPING, LEAST_DAMPING, damping_after
-from gdfast.solvers.automatic import compiled_newton, line_search, separation
+from gdfast.solvers.automatic import compiled_newton, line_search, recession
 from gdfast.solvers.automatic.curvature import Curvature, build, from_moments
 from gdfast.solvers.automatic.lbfgs import QuasiNewton
 from gdfast.solvers.automatic.model import Step
@@ -75,7 +75,7 @@ class Newton:
         self._most_damping = 1.0
         self.failures, self._passes_paid = 0, problem.rows.n_passes
         self._steps, self._unrecorded = monitor.n_iter, 0
-        self.separation: separation.Separation | None = None
+        self.separation: recession.Separation | None = None
         #: The estimate, the objective and the step at the last progress below the target.
         self._closest = _FAR
 
@@ -102,7 +102,7 @@ class Newton:
             step = curvature.model.step(point)
             curvature.gaps.append(step.gap)
             noise = curvature.noise(point) if self.failures > _MAX_FAILURES // 2 else 0.0
-            if separated := separation.of_all_rows(problem, point, curvature, noise):
+            if separated := recession.of_all_rows(problem, point, curvature, noise):
                 self.point = separated
                 return self._outcome("no_finite_optimum", step.gap)
             if not reason and curvature.lands_exactly(point, step):
@@ -287,7 +287,7 @@ class Newton:
         """Look for separated rows where a proof found no curvature. True if they were moved on."""
         if not (verdict.bound and verdict.bound.flat and (verdict.proved or verdict.all_rows)):
             return False
-        known, found = self.separation, separation.within(self.problem, self.point, verdict.bound)
+        known, found = self.separation, recession.within(self.problem, self.point, verdict.bound)
         if found is None or (known and known.n_terms >= found.n_terms):
             return False
         moved = self.problem.evaluate(self.point.phi + self.problem.centered(found.theta))
@@ -369,8 +369,7 @@ class Newton:
         return self._outcome("tol", gap)
 
     def _outcome(self, reason: StopReason, gap: float) -> Outcome:
-        recession = self.separation and self.separation.theta
-        state = self.curvature, False, recession, self.damping
+        state = self.curvature, False, self.separation and self.separation.theta, self.damping
         return Outcome(Algorithm.NEWTON, self.point, reason, gap, *state)
 
     def _reaches_kinks(self, step: Step) -> bool:
