@@ -115,6 +115,10 @@ class Penalty:
         end = np.where(end <= self.lower + rounding, self.lower, end)
         return np.where(end >= self.upper - rounding, self.upper, end)
 
+    def nearest_shift(self, theta: Array, wanted: Array | float) -> Array:
+        """Of what can be taken from all of a column's outputs alike, within its bounds."""
+        return np.clip(wanted, theta.max(axis=0) - self.upper, theta.min(axis=0) - self.lower)
+
     def at_kink(self, theta: Array) -> Array:
         at_zero = (theta == 0) & (self.l1 > 0)
         return at_zero | (theta == self.lower) | (theta == self.upper) if self.bounded else at_zero

@@ -107,7 +107,8 @@ class Objective:
             shared = shared + np.minimum(abs(self.y), abs(z))
         shift = 4 * _EPSILON * (abs(self.dense) @ size[~self.is_sparse] + shared)
         noise = 2 * _EPSILON * (abs(self.centered) @ size[~self.is_sparse] + shared)
-        signs = np.linspace(1, -1, self.n_outputs)  # Moving two classes alike keeps their odds.
+        classes = np.arange(self.n_outputs)
+        signs = (-1) ** classes / (1 + classes // 2)  # Moving two classes alike keeps their odds.
         here, up, down, above, below = (
             self.losses(z.astype(np.longdouble) + signs * move)
             for move in (0, shift, -shift, noise, -noise)

@@ -16,9 +16,10 @@ RARE = {
     200318: "a zero that stays out of reach must not put off the proof",
     40616: "the same, with classes",
 }
+RARE_WITH_EXTRAS = {323121: "raising all classes of a bounded column is no direction of recession"}
 
 
-@pytest.mark.parametrize("seed", [*range(200), *RARE])
+@pytest.mark.parametrize("seed", [*range(200), *RARE, *RARE_WITH_EXTRAS])
 def test_fit_is_right(seed):
     posed = plain_problem(seed) if seed in RARE else problem(seed)
     ruling, _ = trial(posed)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gdfast.arrays import Array
+from gdfast.penalty import Penalty
 from gdfast.solvers.automatic import complaints, polish, routes, separation
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, Solution, StopReason
@@ -21,12 +22,14 @@ def solve(
     columns: Sequence[str] | None = None,
 ) -> Solution:
     """Descend until the gap to the optimum is proved to be small. `columns` are for messages."""
-    problem = separation.by_single_columns(problem)
+    given, problem = problem.penalty, separation.by_single_columns(_without_idle_bounds(problem))
     problem = separation.by_dropped_levels(problem) if start is None else problem
     phi = None if start is None else _admissible(problem, start)
     wanted = DEFAULT_TOL if tol is None and problem.has_kinks else max(tol or 0.0, _TIGHTEST_TOL)
     outcome = routes.descend(problem, phi, wanted, monitor)
     theta, objective = polish.finish(problem, outcome, routes.relative_gap(problem, wanted))
+    if problem.coupled and given.bounded:
+        theta = given.moved(theta, -given.nearest_shift(theta, 0.0))
 
     recessions = [each for each in (*problem.recessions, outcome.recession) if each is not None]
     reason: StopReason | None = outcome.reason
@@ -49,6 +52,17 @@ def allowed_gap(problem: Problem, optimum: Solution, tol: float) -> float:
     rounding = 100 * problem.score_rounding(optimum.theta)
     rounding = rounding if problem.has_kinks else rounding**2
     return routes.relative_gap(problem, tol) * abs(optimum.objective) + rounding
+
+
+def _without_idle_bounds(problem: Problem) -> Problem:
+    """Shifting all classes alike meets one bound of an unpenalised column at no cost."""
+    if not (problem.coupled and problem.penalty.bounded):
+        return problem
+    l1, l2, lower, upper = problem.penalty.vectors
+    idle = problem.penalty.unpenalized & np.isinf(upper - lower)
+    return problem.but(
+        penalty=Penalty(l1, l2, *np.where(idle, [[-np.inf], [np.inf]], [lower, upper]))
+    )
 
 
 def _admissible(problem: Problem, theta: Array) -> Array:

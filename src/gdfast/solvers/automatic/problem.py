@@ -237,8 +237,7 @@ class Problem:
             ridged = np.median(np.vstack([phi, levels]), axis=0) if penalty.has_l2 else 0.0
             shift = np.where(penalty.l2 > 0, ridged, np.clip(0.0, *middle))
         shift = np.where(penalty.unpenalized, mean * self.held, shift)
-        if penalty.bounded:
-            shift = np.clip(shift, phi.max(axis=0) - penalty.upper, phi.min(axis=0) - penalty.lower)
+        shift = penalty.nearest_shift(phi, shift) if penalty.bounded else shift
         phi, gradient = penalty.moved(phi, -shift), point.gradient - penalty.l2 * shift
         return point._replace(phi=phi, gradient=gradient, value=point.loss + penalty.value(phi))
 
