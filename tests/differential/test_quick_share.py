@@ -16,7 +16,10 @@ RARE = {
     200318: "a zero that stays out of reach must not put off the proof",
     40616: "the same, with classes",
 }
-RARE_WITH_EXTRAS = {323121: "raising all classes of a bounded column is no direction of recession"}
+RARE_WITH_EXTRAS = {
+    323121: "raising all classes of a bounded column is no direction of recession",
+    341124: "rounding must not send two equal, unpenalised columns far apart",
+}
 
 
 @pytest.mark.parametrize("seed", [*range(200), *RARE, *RARE_WITH_EXTRAS])

@@ -16,6 +16,7 @@ from gdfast.solvers.automatic.model import Model, Step
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _PINNING_ROUNDS = 6
+_LEAST_SHARE = 1e-9  # Of a flat direction, with the columns scaled alike.
 _NEAR_KINK = 1.01  # A step that would stop just short of a kink goes on to it.
 
 
@@ -51,6 +52,8 @@ class ActiveSet(Model):
                 steps.append(along(clipped, inner(slope, clipped), curvature))
             own = (l1_slope + penalty.l2 * phi)[kept]
             for flat in inverse.idle_space.T:  # These change no score, but L1 may still gain.
+                # Rounding alone gives other columns a share, which would send the rest far off.
+                flat *= np.abs(flat) * np.sqrt(inverse.diagonal) > _LEAST_SHARE
                 direction = np.zeros_like(phi)
                 direction[kept] = -inner(flat, own) * flat
                 initial = max(inner(own, direction[kept]), inner(slope, direction))
