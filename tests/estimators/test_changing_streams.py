@@ -215,6 +215,11 @@ def test_other_columns_of_a_wide_stream_take_over_from_a_constant_that_starts_to
     assert feed(model, wide(X[n_fitted:]), y[n_fitted:], 20).score(wide(X), y) > best - 0.1
 
 
+def test_without_an_intercept_a_fallback_drops_the_columns_that_balance_huge_ones():
+    case = changing_streams.draw(200_971)._replace(fitted=1000, chunk=25)
+    assert changing_streams.shortfall(case) < changing_streams.FAR_WORSE
+
+
 @LAYOUTS
 @pytest.mark.parametrize("chunk", [1, 100])
 def test_counts_recover_from_a_start_that_blows_up(layout, chunk):

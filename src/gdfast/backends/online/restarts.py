@@ -27,7 +27,10 @@ def prepare_fallback(stream: Stream, piece: Piece, fitted: Summary) -> None:
     """The fallback drops the huge coefficients. An offset keeps the scores of typical rows."""
     w = stream.theta[:, :-1] * stream.scale
     sizes = np.abs(w).max(axis=0) * np.sqrt(diagonal(fitted.scatter) / fitted.weight)
-    if (huge := np.flatnonzero(sizes > _HUGE * fitted.score_unit)).size:
+    if sizes.max() > _HUGE * fitted.score_unit:
+        # Without an intercept the scale includes the mean, so those that balance them go too.
+        scaled = np.maximum(sizes, np.abs(stream.theta[:, :-1]).max(axis=0))
+        huge = np.flatnonzero(scaled > _HUGE * fitted.score_unit)
         offset = np.median(piece.matrix()[:FIRST_PIECE, huge] @ w[:, huge].T, axis=0)
         unit, loss = fitted.score_unit, fitted.errors[0]
         absurd = sizes.max() > _ABSURD * unit
