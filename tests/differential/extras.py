@@ -32,9 +32,19 @@ def penalty_factor(rng, problem):
 
 
 def bounds(rng, problem):
+    lower, upper, name = _bounds(rng, problem)
+    if "small" not in problem.traits and not problem.alpha and problem.loss not in RESIDUAL:
+        # Bounded levels separate rows together with the intercept, which in a large table the
+        # judge cannot find.
+        is_level = np.ravel((problem.X != 0).sum(axis=0) == (problem.X == 1).sum(axis=0))
+        lower[is_level], upper[is_level] = -np.inf, np.inf
+    return (lower, upper), name
+
+
+def _bounds(rng, problem):
     X, n = problem.X, problem.X.shape[1]
     if rng.random() < 0.2:
-        return (np.zeros(n), np.full(n, np.inf)), "not_negative"
+        return np.zeros(n), np.full(n, np.inf), "not_negative"
     lower, upper = np.full(n, -np.inf), np.full(n, np.inf)
     for j in n - 1 - rng.choice(n, rng.integers(1, min(n, 40) + 1), replace=False):
         x = (X[:, [j]].toarray()[:, 0] if sparse.issparse(X) else X[:, j]).astype(float)
@@ -45,4 +55,4 @@ def bounds(rng, problem):
         forced = rng.uniform(0, 1) / max(sizes.max(), abs(x).max() * 1e-6, 1 / unit)
         ends = [(0, np.inf), (low, np.inf), (low, high), (0, high), (forced, np.inf)]
         lower[j], upper[j] = np.sort(np.multiply(ends[rng.integers(5)], rng.choice([-1, 1])))
-    return (lower, upper), "bounds"
+    return lower, upper, "bounds"
