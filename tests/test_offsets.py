@@ -240,3 +240,38 @@ def test_a_bad_offset_in_a_dask_frame_names_its_chunk():
         model.predict(frame[COLUMNS], offset=frame.offset).compute()
     with pytest.raises(ValueError, match=r"offset must have shape \(rows,\), not"):
         model.predict(frame[COLUMNS], offset=frame[["a", "b"]])
+
+
+@pytest.mark.parametrize("ruled_out", [-1e4, -1e15, -1e30])
+@pytest.mark.parametrize("share", [0.01, 0.9])
+def test_a_huge_negative_offset_rules_a_class_out(ruled_out, share):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 3)), rng.integers(0, 3, 300)
+    mask = np.outer((y != 2) & (rng.random(300) < share), [0, 0, 1])
+    found, expected = (
+        gdfast.fit(X, y, loss="multinomial", offset=each * mask) for each in (ruled_out, -100.0)
+    )
+    assert found.objective == pytest.approx(expected.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("no_exposure", [np.log(1e-300), -9999, -1e30])
+@pytest.mark.parametrize("count", [1, 200])
+def test_rows_without_exposure_are_as_if_dropped(no_exposure, count):
+    rng = np.random.default_rng(0)
+    X, idle = rng.normal(size=(300, 3)), np.arange(300) < count
+    y = rng.poisson(np.exp(X[:, 0] / 2)) * ~idle
+    found = gdfast.fit(X, y, loss="poisson", offset=no_exposure * idle)
+    assert_allclose(found.coef, gdfast.fit(X[~idle], y[~idle], loss="poisson").coef, atol=1e-7)
+    assert found.n_iter < 15
+
+
+def test_separated_rows_vanish_whatever_their_offset():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    with pytest.warns(gdfast.ConvergenceWarning, match="no finite optimum"):
+        assert gdfast.fit(X, np.zeros(300), loss="poisson", offset=50 * X[:, 0]).objective < 1e-20
+
+
+def test_an_offset_that_gets_every_row_right_is_no_separation():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 2)), rng.integers(0, 2, 100)
+    assert gdfast.fit(X, y, loss="log_loss", offset=12.0 * (2 * y - 1)).converged

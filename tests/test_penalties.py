@@ -216,3 +216,38 @@ def test_columns_without_names_go_by_position():
     for by_name in ({"a": 0}, {0: 0}, pd.Series(FACTORS)[::-1]):
         with pytest.raises(ValueError, match="penalty_factor goes by column names, but X has none"):
             gdfast.fit(X, y, penalty_factor=by_name)
+
+
+def test_a_wild_start_is_not_taken_for_a_vanished_loss():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(100, 350))
+    y = rng.poisson(np.exp(X[:, 0] / 2))
+    options = {"loss": "poisson", "alpha": 0.3, "l1_ratio": 1, "penalty_factor": [0] + [1] * 349}
+    warm = gdfast.fit(X, y, coef_init=2 * rng.normal(size=350), **options)
+    assert warm.objective == pytest.approx(gdfast.fit(X, y, **options).objective, rel=1e-8)
+
+
+def test_a_warm_lasso_clears_empty_columns():
+    rng = np.random.default_rng(4)
+    X = sparse.csr_array(rng.normal(size=(150, 600)) * (rng.random((150, 600)) < 0.03))
+    y = rng.normal(size=150)
+    warm = gdfast.fit(X, y, alpha=0.3, l1_ratio=1, coef_init=0.5 * rng.normal(size=600))
+    assert warm.objective == pytest.approx(y.var() / 2)  # No column is worth this alpha.
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper"),
+    [
+        (pd.Series([0, None, None]), None),
+        (pl.Series([0, None, None]), None),
+        ([0, -1e308, -1e100], 1e308),
+    ],
+)
+def test_missing_and_huge_bounds_are_none(lower, upper):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    y = X @ [-1, -2, 3]
+    found, expected = (
+        gdfast.fit(X, y, loss="quantile", bounds=each).coef
+        for each in ((lower, upper), ([0, None, None], None))
+    )
+    assert_allclose(found, expected, atol=1e-6)

@@ -153,7 +153,7 @@ class FitResult(Result):
         `target_loss` or `step_tol` stopped the run.
     stop_reason : str
         "tol", "max_iter", "target_loss", "step_tol" or "callback" if that argument stopped the run.
-        "no_finite_optimum" if, without a penalty, the classes are separable or a level has one
+        "no_finite_optimum" if unpenalised columns separate the classes or hold a level with one
         class or no events, or if y has one value that the loss only approaches. "stalled" if no
         step lowers the objective any further, and the gap could not be proved.
     loss : Loss

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_series
+from narwhals.dependencies import is_pandas_series, is_polars_series
 
 from gdfast.arrays import Array
 from gdfast.loading import inputs
 from gdfast.loading.dataset import Names
 from gdfast.penalty import Penalty
+
+_ENDLESS = 1e150
 
 
 def for_columns(
@@ -44,6 +46,12 @@ def for_columns(
     refuse(~(upper > -math.inf), "the upper bounds must not be NaN or -inf", upper)
     refuse(lower > upper, "bounds must have lower <= upper", lower, upper)
 
+    # Such as the largest float, which people write for infinity, and whose square overflows.
+    lower, upper = (
+        np.where(lower < -_ENDLESS, -np.inf, lower),
+        np.where(upper > _ENDLESS, np.inf, upper),
+    )
+
     vectors = np.array(uniform.for_columns(n_columns).vectors)
     vectors[:, :-1] = uniform.l1 * factors, uniform.l2 * factors, lower, upper
     penalty = Penalty(*vectors)
@@ -53,6 +61,10 @@ def for_columns(
 def _by_column(name: str, values: Any, default: float, n_columns: int, columns: Names) -> Array:
     """One float64 for each column. A bound may also be one for all, and None where it is absent."""
     is_bound = math.isinf(default)
+    if is_bound and is_pandas_series(values):
+        values = values.astype(object).where(values.notna(), None)
+    elif is_polars_series(values):
+        values = values.to_list()
     # A series whose index merely counts is a list.
     is_labelled = is_pandas_series(values) and list(values.index) != list(range(len(values)))
     if is_labelled or isinstance(values, Mapping):

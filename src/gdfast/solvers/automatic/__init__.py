@@ -7,6 +7,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.penalty import Penalty
 from gdfast.solvers.automatic import complaints, polish, routes, separation
+from gdfast.solvers.automatic.probe import SAME_SIZE
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, Solution, StopReason
 
@@ -68,5 +69,10 @@ def _without_idle_bounds(problem: Problem) -> Problem:
 def _admissible(problem: Problem, theta: Array) -> Array:
     if problem.recession is not None:
         theta = np.where(problem.recession == 0, theta, problem.recession)
-    phi = problem.penalty.projected(problem.centered(theta))
+    phi = problem.centered(theta)
+    # A constant column has no curvature, so no step would take its penalty away.
+    flat = problem.magnitude <= np.abs(problem.center) * SAME_SIZE
+    if problem.penalty.has_l1 and phi[:, :-1][:, flat].any():
+        phi[:, :-1] *= problem.rows.column_moments(problem.center).second > 0
+    phi = problem.penalty.projected(phi)
     return phi - phi.mean(axis=0) * problem.held  # The same chances, for the least penalty.

@@ -32,7 +32,7 @@ def explain(
     return (
         "no finite optimum exists: the classes are separable, one has no rows, or y takes a single "
         "value. The model fits those rows, but the size of its parameters is arbitrary. A penalty "
-        "(alpha > 0) settles it for separable classes"
+        "on every column (alpha > 0, and no penalty_factor of 0) settles it for separable classes"
     ) + (f". Also, {shortfall}" if shortfall else "")
 
 

@@ -28,6 +28,7 @@ _RATE_WINDOW, _BEST_RATE, _WORST_RATE, _FIRST_RATE = 4, 1e-6, 0.99, 0.1
 _KEPT_SHARE, _KEPT_ROUNDINGS, _SCORE_ERROR, _CONDITIONING = 1e-4, 1e11, 1e-25, 1e-5
 _VALUE_ROUNDING = 64 * EPSILON
 _RARE_ROW = 0.1  # The curvature of one row that a sample missed, over a typical one's.
+_OUTDATED = 1e-3
 _STALE_DAMPING = 10.0
 _PATIENT_PASSES = 10
 
@@ -69,6 +70,11 @@ class Curvature:
             return _FIRST_RATE
         rate = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1))
         return min(max(rate, _BEST_RATE), _WORST_RATE)
+
+    def is_outdated(self, point: Point) -> bool:
+        """An exponential's curvature falls with the loss, so that of a wild start says nothing."""
+        fallen = point.value < _OUTDATED * self.source.value and self.age > 0
+        return fallen and isinstance(self.problem.loss, LogLinkLoss)
 
     def replacement(self, step: Step, target: float, epochs_left: int) -> Plan | None:
         """A plan whose cost is below that of the passes that it would save."""

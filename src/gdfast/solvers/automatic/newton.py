@@ -97,6 +97,8 @@ class Newton:
             self._start_from(start, plan)
         stuck = False  # The last line search found nothing lower.
         while True:
+            if self.curvature.is_outdated(self.point):
+                self._rebuild(self.curvature.plan, None)
             point = self.point = self.problem.with_least_penalty(self.point)
             curvature = self.curvature
             step = curvature.model.step(point)

@@ -12,13 +12,15 @@ _REFINED_ENTRIES = 200_000
 _REFINEMENTS = 8
 _SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
 _HARMLESS = 0.1  # A share of the gap.
+_NEAR = 1e-11  # In a typical score.
 _SAME_VALUE = 1e-10
 _EXACT_FIT = 1e3  # An objective of at most this many squared roundings of a score.
 
 
 def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float]:
     """The uncentred parameters to return, and the objective there. `gap` is the one allowed."""
-    point, curvature = _past_the_margin(problem, outcome.point, gap), outcome.curvature
+    point = _on_bounds(problem, _past_the_margin(problem, outcome.point, gap), gap)
+    curvature = outcome.curvature
     # Large offsets cancel in the intercept, and at a kink its error counts in full.
     exact = point.phi.astype(np.longdouble) if problem.loss.piecewise else point.phi
     theta, value = problem.uncentered(exact).astype(np.float64, copy=False), point.value
@@ -50,6 +52,17 @@ def _past_the_margin(problem: Problem, point: Point, gap: float) -> Point:
         return point
     further = problem.evaluate(problem.penalty.projected(point.phi * (1 + rounding)))
     return further if further.value <= point.value * (1 + _HARMLESS * gap) else point
+
+
+def _on_bounds(problem: Problem, point: Point, gap: float) -> Point:
+    """A bound that only just holds a coefficient may have left it a rounding error short."""
+    if not problem.penalty.bounded:
+        return point
+    phi, sizes = point.phi, np.append(problem.magnitude, 1.0)
+    for bound in (problem.penalty.lower, problem.penalty.upper):
+        phi = np.where(np.abs(phi - bound) * np.where(sizes > 0, sizes, 1.0) < _NEAR, bound, phi)
+    moved = point if np.array_equal(phi, point.phi) else problem.evaluate(phi)
+    return moved if moved.value <= point.value * (1 + _HARMLESS * gap) else point
 
 
 def _refined(problem: Problem, phi: Array, metric: Factored) -> Array:

@@ -14,7 +14,7 @@ _SHARE_OF_A_SAMPLE = 8
 _UNTYPICAL = 1e4
 #: The share of a sparse column that must be filled for it to count as dense, and be centred.
 DENSE_SHARE = 0.9
-_HARMLESS_CONSTANT, _SAME_SIZE = 100.0, 1 + 1e-13
+_HARMLESS_CONSTANT, SAME_SIZE = 100.0, 1 + 1e-13
 _SMALLEST_SQUARED = 1e-150
 
 
@@ -55,5 +55,5 @@ def _constant_columns(rows: Rows, center: Array, magnitude: Array) -> Array:
     if magnitude.max() <= _HARMLESS_CONSTANT:
         return np.zeros(0, np.int64)
     size = np.abs(center)
-    (columns,) = np.nonzero((size > _HARMLESS_CONSTANT) & (magnitude <= size * _SAME_SIZE))
+    (columns,) = np.nonzero((size > _HARMLESS_CONSTANT) & (magnitude <= size * SAME_SIZE))
     return columns[rows.column_moments(center).second[columns] == 0] if len(columns) else columns

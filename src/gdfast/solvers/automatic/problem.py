@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gdfast.arrays import EPSILON, Array
+from gdfast.arrays import EPSILON, Array, inner
 from gdfast.backends import HostRows, Moments, MomentsRequest, Rows
 from gdfast.kernels.stepping import typical_curvature
 from gdfast.losses import BaseLoss, BinaryLoss, KinkedLoss, Multinomial
@@ -161,13 +161,25 @@ class Problem:
     def constant_model(self) -> Array:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
         if self.fit_intercept:
-            phi[:, -1] = self.loss.constant_score(self.probe.y)
-            if self.has_offset:
-                phi[:, -1] -= np.mean(self.probe.offset, axis=1)
-            if not type(self.loss).__module__.startswith("gdfast."):  # It may have any link.
-                at_guess, at_zero = (self.probe.sums(self.loss, p).loss for p in (phi, 0 * phi))
-                phi *= at_guess <= at_zero
+            phi[:, -1] = self._constant_scores()
         return sum(map(self.centered, self.recessions), self.penalty.projected(phi))
+
+    def _constant_scores(self) -> Array:
+        """The loss's own guess or, where that may be far off, the best of a few on the probe."""
+        probe, guess = self.probe, self.loss.constant_score(self.probe.y)
+        if not self.has_offset and type(self.loss).__module__.startswith("gdfast."):
+            return guess
+        guesses, offset = [guess, 0 * guess], np.atleast_2d(probe.offset)
+        if self.has_offset:  # Hugely negative ones stand for no exposure, or a class ruled out.
+            log_mean = np.logaddexp.reduce(offset, axis=1) - math.log(offset.shape[1])
+            guesses += [guess - np.median(offset, axis=1), guess - log_mean]
+
+        def loss_at(intercepts: Array) -> float:
+            scores = np.zeros((self.n_outputs, len(probe.y))) + offset + np.c_[intercepts]
+            value = inner(probe.at_scores(self.loss, scores).value.sum(axis=0), probe.row_weights)
+            return value if math.isfinite(value) else math.inf
+
+        return min(guesses, key=loss_at)
 
     def uncentered(self, phi: Array) -> Array:
         theta = phi.copy()
@@ -275,16 +287,16 @@ class Problem:
     def score_rounding(self, phi: Array) -> float:
         """The rounding error in a typical score."""
 
-        def error(magnitude: Array) -> float:
+        def error(magnitude: Array, offset: Array | float) -> float:
             terms = np.einsum("ij,j->", np.abs(phi[:, :-1]), magnitude) + np.abs(phi[:, -1]).sum()
-            offset = np.abs(self.probe.offset).mean() if self.has_offset else 0.0
-            return EPSILON * float(terms + offset)
+            return EPSILON * float(terms + (np.abs(offset).mean() if self.has_offset else 0.0))
 
-        rough = error(self.magnitude)
+        rough = error(self.magnitude, self.probe.offset)
         if self.loss.quadratic or not rough > _HARMLESS_ROUNDING:
             return rough
         # A far-out row's rounding is harmless once the loss has flattened there.
         at = self.probe.pointwise(self.loss, self.uncentered(phi))
-        weights = (at.curvature + at.slope**2).sum(axis=0) * self.probe.row_weights
-        squares = self.probe.reweighted(weights).column_moments(0 * self.center).second
-        return error(np.fmin(self.magnitude, np.sqrt(squares)))
+        weights = (at.curvature + at.slope**2) * self.probe.row_weights
+        squares = self.probe.reweighted(weights.sum(axis=0)).column_moments(0 * self.center).second
+        typical = np.median(np.abs(self.probe.offset) * (weights > 0))
+        return error(np.fmin(self.magnitude, np.sqrt(squares)), typical)

@@ -173,4 +173,6 @@ def _sides(rows: HostRows, loss: BaseLoss, k: int) -> tuple[Array, float]:
     rates, counted = fading_rates(loss, rows.y, k), rows.row_weights > 0
     assert rates is not None
     sides = np.vstack([np.sign(rates.T), counted]) * counted
-    return sides, np.abs(rates).min(where=rates != 0, initial=1.0)
+    # The coefficient must first undo any offset that works against it, for two classes at worst.
+    adverse = 2 * np.max(-sides[:-1] * rows.offset, initial=0.0)
+    return sides, np.abs(rates).min(where=rates != 0, initial=1.0) * DEPTH / (DEPTH + adverse)
