@@ -10,7 +10,7 @@ import numpy as np
 from gdfast.arrays import EPSILON, Array, inner
 from gdfast.errors import check_number
 
-_INTERCEPT = np.array([[0.0], [0.0], [-math.inf], [math.inf]])
+_INTERCEPT = np.array([0.0, 0.0, -math.inf, math.inf])
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +64,11 @@ class Penalty:
         if self.is_vector:
             return self
         vectors = np.empty((4, n_columns + 1))
-        vectors[:, :-1], vectors[:, -1:] = np.array(self.vectors)[:, None], _INTERCEPT
-        return Penalty(*vectors)
+        vectors.T[:-1], vectors[:, -1] = self.vectors, _INTERCEPT
+        same = object.__new__(Penalty)  # Its flags are known, and small fits would feel the search.
+        flags = {"has_l1": self.has_l1, "has_l2": self.has_l2, "bounded": self.bounded}
+        vars(same).update(flags, l1=vectors[0], l2=vectors[1], lower=vectors[2], upper=vectors[3])
+        return same
 
     def value(self, theta: Array) -> float:
         """For theta[output, column + 1] within the bounds."""

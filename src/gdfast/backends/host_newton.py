@@ -1,5 +1,6 @@
 """Setting up the compiled Newton's method for a small dense matrix."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def newton_steps(
     X = np.subtract(matrix.X, center, order="C", dtype=np.float64)
     data = responses.beside(RowMajor(X.ravel(), n, n))
     objective = kernel.Objective(
-        data._replace(y=data.y.astype(np.float64, copy=False)),
+        data if data.y.dtype == np.float64 else data._replace(y=data.y.astype(np.float64)),
         compile_slopes(loss),
         1.0 / responses.summary.total,
         *penalty.vectors,
@@ -56,7 +57,7 @@ def newton_steps(
         fit_intercept,
         isinstance(loss, LogLinkLoss),
     )
-    pairs = np.array([(a, b) for a in range(k) for b in range(0 if coupled else a, a + 1)])
+    pairs = _pairs(k, coupled)
     theta, size = pad_columns(phi), k * width
     sums = np.empty((len(pairs), padded(width))), np.empty((len(pairs), padded(n), padded(n)))
     asked = compile_curvatures(loss), 0.0, 0.0, pairs, np.zeros(padded(width))
@@ -82,3 +83,8 @@ def newton_steps(
         budget,
         int(n_passes),
     )
+
+
+@functools.cache
+def _pairs(n_outputs: int, coupled: bool) -> Array:
+    return np.array([(a, b) for a in range(n_outputs) for b in range(0 if coupled else a, a + 1)])

@@ -8,9 +8,7 @@ anything ill-conditioned or separable.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from gdfast.arrays import Array
+from gdfast.arrays import Array, inner
 from gdfast.backends import Goal, HostRows
 from gdfast.kernels.stepping import FIRST_DAMPING
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
@@ -49,7 +47,8 @@ def descend(
     assert isinstance(rows, HostRows)
     phi = problem.constant_model() if start is None else start
     if loss.quadratic:  # Its second step only refines.
-        squares = rows.weights.total * float(np.square(rows.y.T - rows.offset - phi[:, -1:]).mean())
+        residuals = rows.y.T - (rows.offset + phi[:, -1:])
+        squares = rows.weights.total * inner(residuals, residuals) / residuals.size
         goal = Goal(tol, 2, 0.0, _NEARLY_EXACT * squares)
     else:  # With less loss than one row on the boundary has, the classes are separable.
         separable = math.log(2.0) * rows.weights.least * loss.unattained_minimum

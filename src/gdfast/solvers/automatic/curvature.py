@@ -17,7 +17,7 @@ from gdfast.solvers.automatic.lbfgs import QuasiNewton
 from gdfast.solvers.automatic.metrics import Diagonal, Factored, RowSpace
 from gdfast.solvers.automatic.model import Model, Step
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
-from gdfast.solvers.automatic.problem import ROUNDINGS, Point, Problem
+from gdfast.solvers.automatic.problem import Point, Problem
 from gdfast.solvers.automatic.proximal import Proximal
 
 _EASY_PASSES = 12
@@ -101,14 +101,15 @@ class Curvature:
         return self.factored is None or self.factored.conditioning > _CONDITIONING
 
     def floor(self, point: Point) -> float:
-        return self.problem.floor(point.phi, self.mean)
+        """The gap that rounding the scores leaves even at the optimum."""
+        return self.mean * self.problem.score_error(point) ** 2
 
     def noise(self, point: Point) -> float:
         """The rounding error in the objective."""
-        error = ROUNDINGS * self.problem.score_rounding(point.phi)
+        error = self.problem.score_error(point)
         noise = error * (math.sqrt(point.squared_slope) + self.mean * error)
         if isinstance(self.problem.loss, LogLinkLoss):  # Its terms cancel.
-            noise += self.mean * (error + ROUNDINGS * EPSILON)
+            noise += self.mean * (error + 4 * EPSILON)
         return noise + _VALUE_ROUNDING * abs(point.value)
 
     def scale(self, point: Point) -> float:

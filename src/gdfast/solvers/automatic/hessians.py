@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from gdfast.arrays import EPSILON, Array
+from gdfast.arrays import EPSILON, Array, matvec
 from gdfast.backends import HostRows, gram
 from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.elimination import Eliminated, levels_of
@@ -53,7 +53,7 @@ class Formed(Hessian):
         return self._whole
 
     def times(self, direction: Array) -> Array:
-        return np.einsum("ij,j", self.symmetric, direction)
+        return matvec(self.symmetric, direction)
 
 
 class Unformed(Hessian):
@@ -191,7 +191,9 @@ def formed(
         own = [functools.partial(evidence, index) for index in range(len(blocks))]
         return [Formed(*each, null_curvature) for each in zip(blocks, own, strict=True)]
     joined = np.zeros((problem.n_outputs, n + 1) * 2)
-    joined[down, :, across] = np.where(np.tri(n + 1, dtype=bool), blocks, blocks.transpose(0, 2, 1))
+    joined[down, :, across], above = blocks, ~np.tri(n + 1, dtype=bool)
+    for (a, b), block in zip(pairs, blocks, strict=True):
+        np.copyto(joined[a, :, b], block.T, where=above)
     return [Formed(*_coupled(joined, problem.held, ridge, lambda: evidence(0)), null_curvature)]
 
 

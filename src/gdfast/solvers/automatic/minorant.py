@@ -142,15 +142,19 @@ def _row_by_row(
 
 def absorbed(problem: Problem, point: Point, steepest: Array) -> float:
     """The gap that these subgradients of the coefficients can hide, given the penalty alone."""
-    rounding = _LEAST_ROUNDING * math.sqrt(point.squared_slope) * problem.baselines
-    slopes = np.maximum(np.abs(steepest[:, :-1]) - rounding, 0.0)
-    (columns,) = np.nonzero(slopes.any(axis=0))
-    penalty, slopes = problem.penalty, slopes[:, columns]
-    by_l2, l1 = (slopes**2).sum(axis=0) / (2 * penalty.l2[columns]), penalty.l1[columns]
+    if not steepest.any():
+        return 0.0
+    penalty, slopes = problem.penalty, np.abs(steepest[:, :-1])
+    slopes -= _LEAST_ROUNDING * math.sqrt(point.squared_slope) * problem.baselines
+    np.maximum(slopes, 0.0, out=slopes)
+    by_l2, l1 = np.einsum("cj,cj->j", slopes, slopes), penalty.l1[:-1]
+    np.divide(by_l2, penalty.l2[:-1], out=by_l2, where=by_l2 > 0)
+    if not penalty.has_l1:
+        return float(by_l2.sum()) / 2
     # The optimum's L1 term is at most the objective.
     l1_terms = float((penalty.l1 * np.abs(point.phi)).sum()) + abs(point.value)
     by_l1 = np.max(slopes / l1, where=l1 > 0, initial=0.0) * l1_terms
-    return float(by_l2.sum(where=l1 == 0) + min(by_l2.sum(where=l1 > 0), by_l1))
+    return float(by_l2.sum(where=l1 == 0) / 2 + min(by_l2.sum(where=l1 > 0) / 2, by_l1))
 
 
 def stationary(problem: Problem, point: Point, budget: float) -> Bound:
@@ -181,7 +185,7 @@ def _unexplained(
     noise = rounding * np.abs(center)
     if all_rows and (np.abs(slope) > noise)[empty].any():
         # Newton steps put a row on a kink only to within its score's rounding.
-        on_kink = 4 * point.typical_curvature * problem.score_rounding(point.phi)
+        on_kink = point.typical_curvature * problem.score_error(point)
         excused = problem.penalty.absent and not problem.has_alternative
         noise = (rounding + on_kink * excused) * _magnitudes(problem)[columns]
     if (np.abs(slope) > noise)[empty].any():

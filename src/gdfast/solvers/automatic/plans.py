@@ -129,7 +129,7 @@ class Planner:
 
     def first(self) -> Plan:
         """The plan with the least expected cost to the optimum."""
-        if not (plans := self._factored_plans()):
+        if not (plans := self._factored_plans):
             return Plan(Shape.DIAGONAL)
         best = min(plans, key=self._total)
         affordable = self._total(best) < max(_CHEAP_PASSES * self.pass_cost, _CHEAP_CYCLES)
@@ -146,7 +146,7 @@ class Planner:
     def after(self, plan: Plan) -> Plan:
         """What to try when `plan` makes slow progress. At the top, the same at the new point."""
         if plan.shape is Shape.DIAGONAL:
-            return min(self._factored_plans(), key=self._total, default=plan)
+            return min(self._factored_plans, key=self._total, default=plan)
         if not plan.shape.needs_moments:
             helps = plan.shape is Shape.ROW_SPACE or self.problem.coupled
             return (self.exact() if helps else None) or plan
@@ -181,7 +181,7 @@ class Planner:
 
     def cheapest_check(self) -> Plan | None:
         """The cheapest curvature that sees every direction, to confirm a diagonal's verdict."""
-        plans = self._factored_plans()
+        plans = list(self._factored_plans)
         if self._shapes and (few := 2 * self._n + 64) <= self.largest_sample:
             plans.append(Plan(self._shapes[0], few))
         return min(plans, key=self.cost, default=None)
@@ -198,6 +198,7 @@ class Planner:
             return self._k * (self._k + 1) // 2
         return 1 if self.problem.loss.quadratic else self._k
 
+    @functools.cached_property
     def _factored_plans(self) -> list[Plan]:
         plans = [plan for shape in self._shapes for plan in self._samples(shape)]
         if self.eliminates:

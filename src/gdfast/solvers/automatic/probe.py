@@ -16,6 +16,7 @@ _UNTYPICAL = 1e4
 DENSE_SHARE = 0.9
 _HARMLESS_CONSTANT, SAME_SIZE = 100.0, 1 + 1e-13
 _SMALLEST_SQUARED = 1e-150
+_NO_COLUMNS = np.zeros(0, np.int64)
 
 
 class Survey(NamedTuple):
@@ -35,10 +36,11 @@ def survey(rows: Rows, centered: bool) -> Survey:
     probe = rows.sample(max(min(count, rows.largest_sample() // _SHARE_OF_A_SAMPLE), 2))
     mean, square, first, least = probe.column_statistics()
     magnitude = np.sqrt(square)
-    if not (np.isfinite(magnitude).all() and np.isfinite(probe.y).all()):
+    if not ((largest := magnitude.max()) < np.inf and np.isfinite(probe.y).all()):
         rows.check_finite()
         raise ValueError("X has values too large to square in float64; rescale them")
-    if (faint := magnitude < _SMALLEST_SQUARED).any() and abs(probe.array()[:, faint]).sum() > 0:
+    faint = magnitude < _SMALLEST_SQUARED
+    if np.count_nonzero(faint) and abs(probe.array()[:, faint]).sum() > 0:
         raise ValueError("X has a column too small to square in float64; rescale it")
 
     center = np.where(np.abs(first - mean) <= len(probe.y) * EPSILON * np.abs(mean), first, mean)
@@ -46,14 +48,14 @@ def survey(rows: Rows, centered: bool) -> Survey:
         center[mean**2 <= DENSE_SHARE * square] = 0.0
     # Less a mean that a few huge values have set, the ordinary ones would lose their digits.
     center[np.abs(mean) > _UNTYPICAL * least] = 0.0
-    center *= centered
-    return Survey(probe, center, magnitude, _constant_columns(rows, center, magnitude))
+    center = center if centered else np.zeros_like(center)
+    harmless = largest <= _HARMLESS_CONSTANT
+    constant = _NO_COLUMNS if harmless else _constant_columns(rows, center, magnitude)
+    return Survey(probe, center, magnitude, constant)
 
 
 def _constant_columns(rows: Rows, center: Array, magnitude: Array) -> Array:
     """A pass confirms those that are constant in the probe, unless they are too small to harm."""
-    if magnitude.max() <= _HARMLESS_CONSTANT:
-        return np.zeros(0, np.int64)
     size = np.abs(center)
     (columns,) = np.nonzero((size > _HARMLESS_CONSTANT) & (magnitude <= size * SAME_SIZE))
     return columns[rows.column_moments(center).second[columns] == 0] if len(columns) else columns

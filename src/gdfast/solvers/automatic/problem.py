@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gdfast.arrays import EPSILON, Array, inner
+from gdfast.arrays import EPSILON, Array, inner, matvec
 from gdfast.backends import HostRows, Moments, MomentsRequest, Rows
 from gdfast.kernels.stepping import typical_curvature
 from gdfast.losses import BaseLoss, BinaryLoss, KinkedLoss, Multinomial
@@ -19,8 +19,7 @@ from gdfast.solvers.monitor import Monitor, StopReason
 
 _MOST_DENSE_COLUMNS = 100
 _LEAST_STEPS = 20  # Before an allowance counts.
-#: The error that a score may have, in units of `score_rounding`.
-ROUNDINGS = 4.0
+_ROUNDINGS = 4.0  # That one score may gather.
 _HARMLESS_ROUNDING = 1e-12  # In a score, where the loss is not quadratic.
 
 
@@ -130,6 +129,10 @@ class Problem:
         return self.has_kinks and not isinstance(self.loss, BinaryLoss) and self.has_huber_terms
 
     @functools.cached_property
+    def _is_centered(self) -> bool:
+        return bool(self.center.any())
+
+    @functools.cached_property
     def dense_columns(self) -> Array:
         """The few columns of a sparse X that nearly every row stores."""
         dense = self.probe.full_columns(DENSE_SHARE)
@@ -155,8 +158,9 @@ class Problem:
         Beside kinks, it is a step wherever it changes the penalty.
         """
         penalty = self.penalty
-        free = penalty.smooth & penalty.unpenalized if penalty.kinked else penalty.smooth
-        return free & self.coupled
+        if not self.coupled:
+            return np.zeros(len(penalty.l1), bool)
+        return penalty.smooth & penalty.unpenalized if penalty.kinked else penalty.smooth
 
     def constant_model(self) -> Array:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
@@ -185,12 +189,12 @@ class Problem:
         theta = phi.copy()
         if len(self.constant):  # Centred they are zero, and only rounding moves them.
             theta[:, self.constant] = 0.0
-        theta[:, -1] -= np.einsum("ij,j", theta[:, :-1], self.center)
+        theta[:, -1] -= matvec(theta[:, :-1], self.center)
         return theta
 
     def centered(self, theta: Array) -> Array:
         phi = theta.copy()
-        phi[:, -1] += np.einsum("ij,j", theta[:, :-1], self.center)
+        phi[:, -1] += matvec(theta[:, :-1], self.center)
         return phi
 
     def center_gradient(self, gradient: Array) -> Array:
@@ -221,11 +225,11 @@ class Problem:
         loss, squared_slope = sums.loss * per_weight, sums.squared_slope * per_weight
         gradient = sums.gradient * per_weight
         finite = math.isfinite(loss + squared_slope + gradient.sum())
-        if self.fit_intercept:
+        if self._is_centered:
             slopes = self.center_gradient(gradient)[:, :-1]
             # What centring leaves of a constant column is rounding, which must not steer it.
             slopes[np.abs(slopes) <= EPSILON * math.sqrt(squared_slope) * np.abs(self.center)] = 0.0
-        else:
+        elif not self.fit_intercept:
             gradient[:, -1] = 0.0
         if self.penalty.has_l2:
             gradient += self.penalty.l2 * phi
@@ -280,16 +284,23 @@ class Problem:
         """The shortest subgradient of the whole objective."""
         return self.penalty.steepest(point.phi, point.gradient)
 
-    def floor(self, phi: Array, curvature: float) -> float:
-        """The gap that rounding the scores leaves even at the optimum, at this mean curvature."""
-        return curvature * (ROUNDINGS * self.score_rounding(phi)) ** 2
+    def score_error(self, point: Point) -> float:
+        """The error that a typical score may have. It is asked for several times in each step."""
+        known = vars(self).get("_score_error")
+        if known is None or known[0] is not point.phi:
+            known = vars(self)["_score_error"] = (
+                point.phi,
+                _ROUNDINGS * self.score_rounding(point.phi),
+            )
+        return known[1]
 
     def score_rounding(self, phi: Array) -> float:
         """The rounding error in a typical score."""
 
         def error(magnitude: Array, offset: Array | float) -> float:
-            terms = np.einsum("ij,j->", np.abs(phi[:, :-1]), magnitude) + np.abs(phi[:, -1]).sum()
-            return EPSILON * float(terms + (np.abs(offset).mean() if self.has_offset else 0.0))
+            sizes = np.abs(phi).sum(axis=0) if len(phi) > 1 else np.abs(phi[0])
+            terms = inner(sizes[:-1], magnitude) + float(sizes[-1])
+            return EPSILON * (terms + (float(np.abs(offset).mean()) if self.has_offset else 0.0))
 
         rough = error(self.magnitude, self.probe.offset)
         if self.loss.quadratic or not rough > _HARMLESS_ROUNDING:

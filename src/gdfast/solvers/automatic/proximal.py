@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import EPSILON, Array, inner
+from gdfast.arrays import EPSILON, Array, inner, matvec
 from gdfast.kernels.coordinates import coordinate_sweeps
 from gdfast.penalty import Penalty
 from gdfast.solvers.automatic.active_set import ActiveSet
@@ -44,7 +44,7 @@ class Proximal(Model):
             end, solved = _minimum(hessian, gradient, start, self._penalty, abs(point.value))
             move, complete = end - start, complete and solved
             # Along a flat direction, rounding can make the curvature seem to be below zero.
-            curvature = max(inner(move, np.einsum("ij,j", hessian, move)), 0.0)
+            curvature = max(inner(move, matvec(hessian, move)), 0.0)
             error = EPSILON * inner(move, hessian.diagonal() * move)
             gain = -inner(move, gradient) - error - 0.5 * curvature
             gain -= inner(self._penalty.l1, np.abs(end) - np.abs(start))
@@ -64,7 +64,7 @@ class Proximal(Model):
         sides = zip(*(a.reshape(-1, self._side) for a in (move, gradient_change)), strict=True)
         for index, (s, y) in enumerate(sides):
             hessian = self._hessians[index % len(self._hessians)]
-            expected = np.einsum("ij,j", hessian, s)
+            expected = matvec(hessian, s)
             modelled, seen = inner(s, expected), inner(s, y)
             if modelled > 0 and seen > _LEAST_SEEN * modelled:
                 hessian += np.outer(y, y / seen)
@@ -117,13 +117,13 @@ def _descend_on_face(
         moves = [np.clip(newton, low, high)]
         if crosses := (moves[0] != newton).any():
             moves += _walk(upper, newton, low, high)
-        gains = [-inner(move, slope + 0.5 * np.einsum("ij,j", block, move)) for move in moves]
+        gains = [-inner(move, slope + 0.5 * matvec(block, move)) for move in moves]
         if max(gains) <= 0 and not crosses:
             break
         move = np.zeros_like(x)
         move[face] = moves[int(np.argmax(gains)) if max(gains) > 0 else 1]
         x[:] = penalty.moved(x, move)
-        gradient += np.einsum("ij,j", hessian, move)
+        gradient += matvec(hessian, move)
         total += max(gains)
         if not crosses:
             break

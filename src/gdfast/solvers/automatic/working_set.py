@@ -92,7 +92,7 @@ def _grow(
 def _proved(problem: Problem, point: Point, outcome: Outcome, tol: float) -> Outcome | Point:
     """The set's own proof says nothing of columns outside it that nearly equal one inside."""
     scale = gap_scale(point.value, point.loss, point.squared_slope, point.typical_curvature)
-    floor = problem.floor(point.phi, point.typical_curvature)
+    floor = point.typical_curvature * problem.score_error(point) ** 2
     progress = Progress(tol, scale, floor, min(outcome.gap, tol * scale), final=True)
     verdict = Prover(Planner(problem)).check(point, progress)
     if verdict.bound and verdict.proved:
