@@ -18,6 +18,7 @@ _FIRST_BURST, _BURST_GROWTH = 32, 4
 _CERTAIN_DIVERGENCE, _LIKELY_DIVERGENCE = 1e15, 100.0
 _RISING_EPOCHS = 5
 _FEW_ROWS = 256
+_LEAST_RISE = 1e-9  # Of the objective. A smaller one may be rounding.
 
 
 class Run(ABC):
@@ -164,7 +165,11 @@ def _ended_badly(run: Run, objective: float, recent: Array) -> bool:
     rising = not capped and len(rises) == _RISING_EPOCHS and bool((rises > 0).all())
     # Plain batch descent never rises at a stable step. Momentum and noise do, for a while.
     monotone = type(descent.optimizer) is GD and descent.steps_done == descent.epochs_done
-    if rising and monotone and rises[-1] > max(rises[0], 1e-9 * max(abs(objective), run.scale)):
+    if (
+        rising
+        and monotone
+        and rises[-1] > max(rises[0], _LEAST_RISE * max(abs(objective), run.scale))
+    ):
         return True
     if run.plainly_trained(objective) or objective <= run.untrained or run.scale == 0:
         return False

@@ -10,6 +10,7 @@ from gdfast.optimizers import Adagrad, Momentum
 _SAMPLE_ROWS = 4096
 _POWER_ITERATIONS = 12
 _ADAPTIVE_SHARE = 0.1  # Of the way that the scores have to travel, for one step.
+_PROBE_LENGTH = 1e3  # Times the size of y.
 
 
 def stable_step(rows: Rows, descent: Descent, start: Array) -> float:
@@ -56,7 +57,7 @@ def _top_eigenvalue(rows: Rows, scaling: Standardization, fit_intercept: bool) -
     theta = np.zeros((rows.n_targets, rows.n_columns + 1))
     origin = rows.sums(SquaredError(), theta)
     # Large against y, so that the difference of two gradients keeps its digits.
-    length = 1e3 * np.sqrt(origin.loss / rows.weights.total) or 1.0
+    length = _PROBE_LENGTH * np.sqrt(origin.loss / rows.weights.total) or 1.0
     vector = np.random.default_rng(0).uniform(0.0, 1.0, len(scale))
     eigenvalue = np.sqrt(inner(vector, vector))
     for _ in range(_POWER_ITERATIONS):

@@ -13,6 +13,7 @@ from gdfast.solvers.monitor import Monitor, Solution, StopReason
 
 DEFAULT_TOL = 1e-9
 _TIGHTEST_TOL = 1e-15
+_ROUNDINGS = 100  # Of a score, that a named method may be left with.
 
 
 def solve(
@@ -50,7 +51,7 @@ def solve(
 
 def allowed_gap(problem: Problem, optimum: Solution, tol: float) -> float:
     """How far above `optimum` an objective may be and still count as converged."""
-    rounding = 100 * problem.score_rounding(optimum.theta)
+    rounding = _ROUNDINGS * problem.score_rounding(optimum.theta)
     rounding = rounding if problem.has_kinks else rounding**2
     return routes.relative_gap(problem, tol) * abs(optimum.objective) + rounding
 

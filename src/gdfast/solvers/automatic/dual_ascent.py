@@ -35,6 +35,7 @@ _BALANCED = 1e-12
 #: A rare column's coefficient hardly shows in the gap. So a proved regression goes on to this share
 #: of the gap, for at most this many times its rounds so far.
 _SHARPER, _SHARPENING_ROUNDS = 1e-4, 2
+_ROUNDS_PER_PASS = 10  # Rounds grow longer, so that a slow ascent still arrives.
 
 
 def suits(problem: Problem) -> bool:
@@ -78,7 +79,7 @@ def descend(
     estimates: list[float] = []
     reason: StopReason | None = None
     while reason is None:
-        passes = least + len(estimates) // 10
+        passes = least + len(estimates) // _ROUNDS_PER_PASS
         before, phi = point.phi, np.array([ascent.advance(gap, passes) for ascent in ascents])
         problem.rows.count_passes(passes + 1)
         point = point._replace(phi=phi, value=sum(ascent.value for ascent in ascents))

@@ -18,6 +18,9 @@ _STRONG = 1e-4  # Pivots that a Cholesky factor resolves with digits to spare.
 _FAINT_RIDGE, _CLEAR_RIDGE = 10.0, 1e5
 _SUM_ROUNDING = 16 * EPSILON
 _SLOW_FACTOR = 1000  # Columns from which LAPACK can hold up Ctrl-C.
+_LONG_DIRECTION = 100.0  # The squared length from which a direction gathers more rounding.
+_JITTER = 1e-6  # For a sample that misses a trusted direction.
+_BASIS_ROUNDING = 30 * EPSILON / np.sqrt(_STRONG)
 
 
 class Evidence(NamedTuple):
@@ -160,7 +163,7 @@ class Factor(Inverse):
         basis[rest, np.arange(len(rest))] = 1.0
         curvatures, rotation = np.linalg.eigh(scaled[np.ix_(rest, rest)] - cross.T @ cross)
         basis = basis @ rotation
-        trusted = curvatures > _TRUSTED * np.maximum((basis**2).sum(axis=0) / 100, 1.0)
+        trusted = curvatures > _TRUSTED * np.maximum((basis**2).sum(axis=0) / _LONG_DIRECTION, 1.0)
         self._weak = basis[:, trusted] / np.sqrt(curvatures[trusted])
         self._fake_slopes = np.zeros(trusted.sum())
         if not trusted.all():
@@ -174,13 +177,13 @@ class Factor(Inverse):
         roots = np.vstack([evidence.root(self._unscaled(both)), ridge * both])
         known_roots, roots = roots[:, :n_known], roots[:, n_known:]
         # Rounding has mixed some of the weakest trusted directions in. Take them out again.
-        gram = known_roots.T @ known_roots + 1e-6 * np.eye(n_known)
+        gram = known_roots.T @ known_roots + _JITTER * np.eye(n_known)
         mixture = np.linalg.solve(gram, known_roots.T @ roots)
         unresolved, roots = unresolved - known @ mixture, roots - known_roots @ mixture
 
         singular, unresolved = _principal_axes(unresolved, roots[: -len(ridge)])
         rounding = evidence.rounding[self._live] * self._scale
-        noise = rounding + 30 * EPSILON / np.sqrt(_STRONG)
+        noise = rounding + _BASIS_ROUNDING
         real = singular > np.linalg.norm(unresolved * noise[:, None], axis=0)
         found = unresolved[:, real] / singular[real]
         self._null = self._idle = np.linalg.qr(unresolved[:, ~real])[0]

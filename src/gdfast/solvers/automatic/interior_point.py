@@ -29,7 +29,8 @@ _SMALL_PIVOT = 1e-6
 _INFLATED = 30.0  # The root of a variance inflation factor.
 _REFINEMENTS = 3
 _RESERVE = 1e-8  # A relative gap that is good enough, should no better one be proved.
-_WIDEST = 1e6
+_WIDENING, _WIDEST = 100, 1e6
+_CENTERING_SHARE = 0.9  # As `_TO_BOUNDARY`, for a step that only centres.
 
 
 class Goal(NamedTuple):
@@ -183,7 +184,7 @@ def _follow_path(
         short_steps = short_steps + 1 if length < _SHORT_STEP and not near else 0
         if short_steps > _MOST_SHORT_STEPS and widening < _WIDEST:
             # The optimum lies further off than the barrier allowed for.
-            widening, short_steps = 100 * widening, 0
+            widening, short_steps = _WIDENING * widening, 0
             now = _centered_start(terms, now.theta, typical, widening)
         if since > _PATIENCE or not math.isfinite(now.barrier):
             break
@@ -236,7 +237,7 @@ class _System:
         if min(lengths := self._lengths(step, _TO_BOUNDARY)) < _SHORT_STEP:
             # Far from the central path the corrector misleads, and centring does better.
             centering = self._solve(max(wanted, 0.5 * barrier) - products)
-            if min(others := self._lengths(centering, 0.9)) > min(lengths):
+            if min(others := self._lengths(centering, _CENTERING_SHARE)) > min(lengths):
                 step, lengths = centering, others
         return now.moved(step, *lengths), min(lengths)
 

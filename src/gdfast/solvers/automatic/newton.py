@@ -40,6 +40,8 @@ _FAR = math.inf, math.inf, 0
 _STUCK_SLACK = 10.0  # Once no step helps, a proof is tried from this many times as far.
 _KINK_STEPS = 5  # That are spent on reaching kinks exactly, even without progress.
 _NEWTON_RATE = 1e-4  # The least by which a step with fresh curvature shrinks a small gap.
+_REAL_GAIN = 1 / 4  # Of the predicted one.
+_LAST_RISE = 0.1  # Of the tolerance: what rounding may add in the last step.
 
 
 def descend(
@@ -320,7 +322,7 @@ class Newton:
         for direction in [clipped, flipped][: misjudged * (2 - np.array_equal(clipped, flipped))]:
             found = line_search.search(self.problem, before, direction, noise, None)
             # `noise` is a worst case. A fall about as large as was predicted is real.
-            least = self.tol * curvature.scale(before) + min(noise, bound.gain / 4)
+            least = self.tol * curvature.scale(before) + min(noise, _REAL_GAIN * bound.gain)
             if found and found[0].value < before.value - least:
                 self.point = found[0]
                 self._restart(self.planner.after(curvature.plan))
@@ -363,7 +365,9 @@ class Newton:
         cheap = self.planner.pass_cost < _CHEAP_PASS_CYCLES
         if may_step and cheap and step.gap > EPSILON**1.5 * before.value:
             after = self.problem.evaluate(self.problem.penalty.moved(before.phi, direction))
-            noise = min(self.curvature.noise(before), self.tol * self.curvature.scale(before) / 10)
+            noise = min(
+                self.curvature.noise(before), _LAST_RISE * self.tol * self.curvature.scale(before)
+            )
             if after.value <= before.value + noise:
                 self.point = after
         if self.point is not before or self._unrecorded or self.monitor.n_iter == 0:

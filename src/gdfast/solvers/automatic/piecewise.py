@@ -41,6 +41,11 @@ _HELD, _HELD_SCALE, _INTERCEPT_SHARE = 0.99999, 10.0, 1e-6
 _MOST_STEPS, _USUAL_STEPS = 200, 25
 _USUAL_ROUNDS = 3  # Of letting columns in.
 _ZERO = 1e-9  # A penalised coefficient's effect on the scores, relative to a typical residual.
+#: Merging pays on this many times the rows near the fit, and a band that was too narrow grows so.
+_GROWTH = 3
+_MOST_NEAR, _SURVEYED_NEAR_ROWS = 0.7, 100  # A share of the rows; and those that set the radius.
+_MERGED_KINK = 3  # Radii from the fit.
+_EXACT_FIT, _ZERO_OPTIMUM = 16, 10  # Roundings of a score, and resolutions, that count as no gap.
 
 
 def cost(problem: Problem, kept: Array | None = None, seek_band: bool = True) -> float:
@@ -67,7 +72,7 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
     point = problem.starting_point(start)
     n_near = m = problem.rows.weights.n_rows
     n, tied = problem.rows.n_columns, 0.0
-    large = m > 3 * _near_rows(n) or (problem.penalty.has_l1 and n >= _FEW_COLUMNS)
+    large = m > _GROWTH * _near_rows(n) or (problem.penalty.has_l1 and n >= _FEW_COLUMNS)
     if large and problem.is_linear_regression:
         outcome, n_near, tied = smoothing.approach(problem, start, _near_rows, monitor)
         if outcome.reason != "tol":
@@ -137,7 +142,7 @@ class _Program:
         while len(wanting := self._solve(terms, len(near.position), max_steps)):
             self._columns = np.union1d(self._columns, wanting)
 
-        allowed = gap * self._reached + 16 * problem.score_rounding(self.phi[None])
+        allowed = gap * self._reached + _EXACT_FIT * problem.score_rounding(self.phi[None])
         self.finished = self._radius == math.inf
         if not self.finished:
             theta = problem.uncentered(self.phi[None])[0]
@@ -150,7 +155,7 @@ class _Program:
             if self._tied and not self.finished:
                 self._tied, self._thetas = 0.0, self._thetas[:1]
             elif not (self.finished or (held and 0 < n_crossed <= len(near.position))):
-                self._n_near = 3 * max(self._n_near, len(near.position))
+                self._n_near = _GROWTH * max(self._n_near, len(near.position))
                 self._radius, self._thetas = self._radius_for(self._n_near), self._thetas[:1]
         self.proved = self.finished and self.gap <= allowed
 
@@ -177,7 +182,7 @@ class _Program:
             on = distances <= _ZERO * (found.spread + extent * held)
             found = interior_point.on_kinks(*program, found, owners[on], kinks[on])
         self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
-        self.gap = max(self.gap - 10 * _RESOLUTION * found.spread, 0.0)  # For an optimum of zero.
+        self.gap = max(self.gap - _ZERO_OPTIMUM * _RESOLUTION * found.spread, 0.0)
         self.phi[kept], self._reached = penalty.projected(found.theta), found.value / total
         if len(kept) == len(self.phi) or found.gap == math.inf:
             return columns[:0]
@@ -191,9 +196,9 @@ class _Program:
     def _radius_for(self, count: int) -> float:
         """The distance from a kink within which about this many rows lie."""
         rows = self._problem.rows
-        if (share := count / rows.weights.n_rows) > 0.7:
+        if (share := count / rows.weights.n_rows) > _MOST_NEAR:
             return math.inf
-        sample = rows.sample(min(math.ceil(100 / share), rows.largest_sample()))
+        sample = rows.sample(min(math.ceil(_SURVEYED_NEAR_ROWS / share), rows.largest_sample()))
         scores = sample.product(self._thetas[0][None])[0]
         terms = of_rows(sample, self._problem.loss, self._target)
         return float(np.quantile(np.min([abs(scores - t.position) for t in terms], axis=0), share))
@@ -220,7 +225,7 @@ class _Program:
         # A constant column must stay one, or its rounding would pass for a column of its own.
         constant = np.isclose(means[:, :-1], problem.center, rtol=_SUM_ROUNDING, atol=0)
         np.copyto(means[:, :-1], problem.center, where=constant)
-        position = means @ self._thetas[0] - np.sign(slopes) * 3 * self._radius
+        position = means @ self._thetas[0] - np.sign(slopes) * _MERGED_KINK * self._radius
         return near, Terms(
             means[:, :-1], position, -np.abs(slopes), np.abs(slopes), np.zeros(len(slopes))
         )

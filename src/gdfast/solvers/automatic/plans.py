@@ -33,6 +33,10 @@ ENLARGEMENT = 4  # Of a sample that has proved too small.
 _LEAST_ROW_SPACE_COLUMNS = 200  # A full factor of fewer is more robust.
 _PROBE_LAGS, _LEAST_PROBE_ROWS = 6, 64
 _BEST_RATE, _WORST_RATE, _NONLINEAR_EXPONENT = 0.02, 0.999, 0.6
+_CHECK_SPARE_ROWS = 64
+_DESIGN_PASSES = 3  # Copying the rows, their curvatures, and one product.
+#: The classes that take one more row for each column: in a coupled matrix, and in separate ones.
+_CLASSES_PER_ROW = {True: 2, False: 8}
 
 
 class Shape(enum.Enum):
@@ -107,7 +111,9 @@ class Planner:
         costs = self.costs
         per_row = (entries + 1) * (costs.design_product * entries + costs.design_entry)
         calls = costs.design_call + pairs * costs.design_call_per_pair
-        return m * (3 * self._row + pairs * per_row) + calls + count * costs.factor(side)
+        return (
+            m * (_DESIGN_PASSES * self._row + pairs * per_row) + calls + count * costs.factor(side)
+        )
 
     def cost(self, plan: Plan) -> float:
         """Of gathering and factoring a plan's curvature, beyond the pass that it rides on."""
@@ -182,7 +188,7 @@ class Planner:
     def cheapest_check(self) -> Plan | None:
         """The cheapest curvature that sees every direction, to confirm a diagonal's verdict."""
         plans = list(self._factored_plans)
-        if self._shapes and (few := 2 * self._n + 64) <= self.largest_sample:
+        if self._shapes and (few := 2 * self._n + _CHECK_SPARE_ROWS) <= self.largest_sample:
             plans.append(Plan(self._shapes[0], few))
         return min(plans, key=self.cost, default=None)
 
@@ -224,7 +230,7 @@ class Planner:
     def rows_per_hessian(self, shape: Shape) -> int:
         """The parameters whose curvature a sample has to pin down, in rows that each takes."""
         classes = self._k if self.problem.coupled else 1
-        return (self._n + 1) * max(classes // (2 if shape is Shape.COUPLED else 8), 1)
+        return (self._n + 1) * max(classes // _CLASSES_PER_ROW[shape is Shape.COUPLED], 1)
 
     def _total(self, plan: Plan) -> float:
         quadratic, cost = self.problem.loss.quadratic, self.cost(plan)

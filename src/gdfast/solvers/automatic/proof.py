@@ -20,6 +20,11 @@ from gdfast.solvers.automatic.witnesses import Method, Progress, Witness, Witnes
 #: A bound or a gain of this many times the forecast shows the solver's model to be wrong.
 MISJUDGED = 30.0
 _ENLARGEMENTS = 2
+_RETRY = 1 / 4  # Of the estimate, at which a failed proof is tried again.
+_SPARE = 1 / 4  # Of the allowed gap, for lengthening moves that are too short to measure.
+_FAR_DEARER = 10
+#: Of the floor that rounding sets: an objective that may still fall to zero, and a budget.
+_VANISHED, _LEAST_BUDGET = 1e-6, 0.01
 
 
 class Verdict(NamedTuple):
@@ -58,7 +63,7 @@ class Prover:
             if found.proves(allowed):
                 return Verdict(True, found, all_rows, all_columns)
             if not verdict.all_rows or (all_rows and all_columns):
-                verdict = Verdict(False, found, all_rows, all_columns, progress.estimate / 4)
+                verdict = Verdict(False, found, all_rows, all_columns, _RETRY * progress.estimate)
             self.witnesses.note_failure(witness, max(found.gap, found.needed) / allowed)
             self._thorough |= all_rows and found.gap == math.inf
             if all_rows and all_columns and found.flat and not progress.final:
@@ -66,7 +71,9 @@ class Prover:
             tried.add(witness[:2])
             if found.gain > MISJUDGED * max(progress.estimate, progress.tol * progress.scale):
                 # Its step should be tried before any far dearer proof.
-                affordable = 10 * witness.cost + witnesses.DEAR_PASSES * self._planner.pass_cost
+                affordable = (
+                    _FAR_DEARER * witness.cost + witnesses.DEAR_PASSES * self._planner.pass_cost
+                )
         return verdict
 
     def _has_vanished(self, point: Point, progress: Progress) -> bool:
@@ -74,7 +81,7 @@ class Prover:
         problem = self._problem
         # A piecewise loss can reach zero exactly.
         settled = problem.loss.quadratic or (progress.final and not problem.has_huber_terms)
-        rounding = progress.floor if settled else 1e-6 * progress.floor
+        rounding = progress.floor if settled else _VANISHED * progress.floor
         return 0 <= point.value <= rounding and progress.estimate <= progress.floor
 
     def _attempt(self, witness: Witness, point: Point, progress: Progress) -> Bound:
@@ -85,7 +92,7 @@ class Prover:
         )
         if self._problem.loss.quadratic:
             return bound(math.inf)
-        least = max(progress.floor / 100, witnesses.STATIONARY_GAIN * progress.scale)
+        least = max(_LEAST_BUDGET * progress.floor, witnesses.STATIONARY_GAIN * progress.scale)
         budget = max(MISJUDGED * witness.decrement, least)
         found = bound(min(budget, self.witnesses.largest_budget(progress)))
         for _ in range(2):  # Too small a budget keeps rows that a larger one would have left out.
@@ -112,7 +119,7 @@ class Prover:
             return minorant.stationary(problem, problem.evaluate(point.phi, request), budget)
         held = progress.held if witness.method is Method.HELD else None
         own, share = held or self._hessians(witness, point, summed)
-        kept, spare = self.witnesses.kept(witness.method, point), progress.allowed() / 4
+        kept, spare = self.witnesses.kept(witness.method, point), _SPARE * progress.allowed()
         enlargements = 0 if witness.method is Method.PENALTY else _ENLARGEMENTS
         return minorant.bound(problem, point, own, share, budget, kept, spare, enlargements)
 

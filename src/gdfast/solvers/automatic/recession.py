@@ -27,6 +27,7 @@ _LEAST_SHARE = 1e-3  # Of the largest move. A smaller one makes a column no dear
 #: A count loss has vanished at this share of the mean curvature, or without any counts at this.
 _VANISHED, _VANISHED_WITHOUT_COUNTS = 1e-10, 1e-20
 _FOREVER = 1e9  # Times the present coefficients.
+_NOISE_MARGIN = 100
 
 
 class Separation(NamedTuple):
@@ -86,7 +87,7 @@ def within(problem: Problem, point: Point, bound: Bound) -> Separation | None:
     parts, noises = zip(*problem.rows.map(task), strict=True)
     if not any(part.X.shape[0] for part in parts):
         return None
-    rows, noise = HostRows.stacked(parts, 1), max(_LEAST_MOVE, 100 * max(noises))
+    rows, noise = HostRows.stacked(parts, 1), max(_LEAST_MOVE, _NOISE_MARGIN * max(noises))
     margins, pinned = _margins(problem, rows, basis, noise)
     earlier = sum(problem.recessions, np.zeros_like(point.phi))
     known = _margins(problem, rows, earlier.reshape(-1, 1), _LEAST_MOVE)[0].toarray()[:, 0]

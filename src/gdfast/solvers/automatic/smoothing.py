@@ -25,6 +25,11 @@ _HARMLESS_ROUNDING = 1e-12
 _TIED_TOL = 1e-12
 _SURVEYED_ROWS = 4096
 _SHARPENING, _MOST_LEVELS = 6.0, 8
+_FIRST_TOL, _DEFAULT_SMOOTHING = 0.01, 0.25
+_SPARE_ROWS = 3  # Times the rows that are wanted on the kinks.
+#: In roundings of a score: an objective that counts as zero, and a smoothing that hides them.
+_EXACT_FIT, _WIDE = 16, 100
+_MOST_HALVINGS, _OVERSHOOT = 3, 1.5
 
 
 class Approach(NamedTuple):
@@ -69,7 +74,7 @@ def approach(
     width, plan, share = _first_smoothing(problem, phi), None, 1.0
     for level in range(_MOST_LEVELS):
         # The scores must be right to a small part of the width.
-        smooth, tol = _smoothed(problem, width), 0.01 * _SHARPENING ** (-2 * level)
+        smooth, tol = _smoothed(problem, width), _FIRST_TOL * _SHARPENING ** (-2 * level)
         found = working_set.descend(smooth, start, tol, monitor.nested(), plan, rough=True)
         start, plan = found.point.phi, _own_plan(found, smooth)
         point = problem.evaluate(start)
@@ -80,7 +85,7 @@ def approach(
         slopes = [sample.pointwise(p.loss, p.uncentered(start)).slope for p in (problem, smooth)]
         phi, before, share = start, share, float(np.mean(slopes[0] != slopes[1]))
         tied = level > 1 and share > before / 2
-        if reason or tied or share * problem.rows.weights.n_rows <= 3 * n_rows:
+        if reason or tied or share * problem.rows.weights.n_rows <= _SPARE_ROWS * n_rows:
             break
         width /= _SHARPENING
     if tied and not reason:  # Most tied rows are to keep their slopes, which must then balance.
@@ -101,7 +106,7 @@ def _first_smoothing(problem: Problem, phi: Array) -> float:
     at = problem.probe.pointwise(problem.loss, problem.uncentered(phi))
     losses, slopes = at.value, np.abs(at.slope)
     if not (sloped := (losses > 0) & (slopes > 0)).any():
-        return 0.25
+        return _DEFAULT_SMOOTHING
     distance = float(np.median(losses[sloped] / slopes[sloped]))
     # For an extreme quantile, no row of the probe need lie on the steep side.
     limits = [(t.falling, t.rising) for t in problem.loss.huber_terms(np.zeros(1)) or []]
@@ -151,12 +156,12 @@ class _Sharpening:
         lift = max(lift - math.sqrt(outcome.gap) * self.tight, 0.0) ** 2
         gap, size = point.value - outcome.point.value - lift + outcome.gap, abs(point.value)
         rounding = problem.score_rounding(self.start)
-        if rounding > _HARMLESS_ROUNDING and self.smoothing > 100 * rounding:
+        if rounding > _HARMLESS_ROUNDING and self.smoothing > _WIDE * rounding:
             rounding = 0.0  # It may be only a far-out row's, and is no excuse yet.
         elif rounding > _HARMLESS_ROUNDING and problem.has_alternative:
             # The other method works on centred rows, which round less.
             rounding, outcome = 0.0, outcome._replace(reason="stalled")
-        fits_exactly = size <= 16 * rounding
+        fits_exactly = size <= _EXACT_FIT * rounding
         allowed = math.inf if fits_exactly else target * size + rounding
         reason = "tol" if fits_exactly else outcome.reason
         self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
@@ -166,5 +171,5 @@ class _Sharpening:
         else:
             # The gap shrinks with the square of the smoothing while many rows sit on the kinks.
             # Whole halvings let routes that differ in their rounding end at the same smoothing.
-            halvings = math.ceil(0.5 * math.log2(1.5 * gap / max(target * size, 1e-300)))
-            self.smoothing /= 2 ** min(max(halvings, 1), 3)
+            halvings = math.ceil(0.5 * math.log2(_OVERSHOOT * gap / max(target * size, 1e-300)))
+            self.smoothing /= 2 ** min(max(halvings, 1), _MOST_HALVINGS)
