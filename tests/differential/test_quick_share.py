@@ -14,10 +14,14 @@ RARE = {
     42439: "whitening must keep a direction that only many columns make look faint",
     70843: "a loss that has vanished but for its scores' rounding has no finite optimum",
     200318: "a zero that stays out of reach must not put off the proof",
+    13564766: "a separated class must not cost the others their digits",
+    13566270: "the objective is that of the returned intercept",
+    13568079: "the shortest of many fits must not cancel timestamps",
     40616: "the same, with classes",
 }
 RARE_WITH_EXTRAS = {
     323121: "raising all classes of a bounded column is no direction of recession",
+    13568419: "counts can be separated beside bounds",
     341124: "rounding must not send two equal, unpenalised columns far apart",
 }
 

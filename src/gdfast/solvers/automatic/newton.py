@@ -295,13 +295,15 @@ class Newton:
         if found is None or (known and known.n_terms >= found.n_terms):
             return False
         moved = self.problem.evaluate(self.point.phi + self.problem.centered(found.theta))
-        if verdict.proved:
-            self.separation = found
-        elif moved.value <= self.point.value + self.curvature.noise(self.point):
+        curvature, point = self.curvature, self.point
+        harmless = moved.value <= point.value + curvature.noise(point)
+        if verdict.proved:  # Rounding may have excused what is left of those rows' loss.
+            unfinished = curvature.gaps[-1] > self.tol * curvature.scale(point)
+            self.separation, self.point = found, moved if harmless and unfinished else point
+        elif harmless:
             self.separation, self.point = found, moved
-            self._restart(self.curvature.plan)
-            return True
-        return False
+            self._restart(curvature.plan)
+        return harmless and not verdict.proved
 
     def _correct(self, verdict: Verdict, step: Step) -> bool:
         """Where a proof has shown the model to be wrong, take its step. True if that helped."""

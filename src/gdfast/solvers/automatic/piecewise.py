@@ -38,7 +38,7 @@ _FEW_COLUMNS = 50
 _TIED_SAMPLE = 10  # Times the usual number of rows near the fit.
 _SUM_ROUNDING = 1e-12
 _HELD, _HELD_SCALE, _INTERCEPT_SHARE = 0.99999, 10.0, 1e-6
-_MOST_STEPS, _USUAL_STEPS = 200, 25
+_MOST_STEPS, _USUAL_STEPS = 800, 25
 _USUAL_ROUNDS = 3  # Of letting columns in.
 _ZERO = 1e-9  # A penalised coefficient's effect on the scores, relative to a typical residual.
 #: Merging pays on this many times the rows near the fit, and a band that was too narrow grows so.

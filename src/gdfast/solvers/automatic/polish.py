@@ -12,7 +12,7 @@ _REFINED_ENTRIES = 200_000
 _REFINEMENTS = 8
 _SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
 _HARMLESS = 0.1  # A share of the gap.
-_NEAR = 1e-11  # In a typical score.
+_NEAR, _HARMLESS_ROUNDING = 1e-11, 1e-10  # In a typical score.
 _SAME_VALUE = 1e-10
 _EXACT_FIT = 1e3  # An objective of at most this many squared roundings of a score.
 
@@ -24,6 +24,10 @@ def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float
     # Large offsets cancel in the intercept, and at a kink its error counts in full.
     exact = point.phi.astype(np.longdouble) if problem.loss.piecewise else point.phi
     theta, value = problem.uncentered(exact).astype(np.float64, copy=False), point.value
+    rounded = problem.uncentered(point.phi) if problem.loss.piecewise else theta
+    if rounded is not theta and np.abs(theta - rounded).max() > _SAME_VALUE * value:
+        loss = problem.rows.sums(problem.loss, theta).loss / problem.rows.weights.total
+        value = loss + problem.penalty.value(theta)
     own = curvature and curvature.problem.rows is problem.rows and not curvature.plan.sample_rows
     if outcome.reason == "tol" and curvature and own and (metric := curvature.factored):
         if problem.loss.quadratic and not outcome.exact:
@@ -36,10 +40,15 @@ def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float
             reached = problem.evaluate(problem.centered(shortest)).value
             rounding = problem.score_rounding(theta) ** 2
             excused = _EXACT_FIT**2 * rounding * (value <= _EXACT_FIT * rounding)
-            if reached <= value + _SAME_VALUE * abs(value) + excused:
+            # Unless it has been refined, it may also cancel far larger terms than the others do.
+            harmless = max(_EXACT_FIT**2 * rounding, _HARMLESS_ROUNDING**2)
+            sound = problem.loss.quadratic or problem.score_rounding(shortest) ** 2 <= harmless
+            if sound and reached <= value + _SAME_VALUE * abs(value) + excused:
                 theta, value = shortest, reached
     if problem.coupled:
-        theta -= theta.mean(axis=0) * problem.held
+        # A separated class's huge coefficients would cost the others their digits.
+        middle = np.median if problem.recessions or outcome.recession is not None else np.mean
+        theta -= middle(theta, axis=0) * problem.held
     return theta, value
 
 

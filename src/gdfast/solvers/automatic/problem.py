@@ -20,6 +20,7 @@ from gdfast.solvers.monitor import Monitor, StopReason
 _MOST_DENSE_COLUMNS = 100
 _LEAST_STEPS = 20  # Before an allowance counts.
 _ROUNDINGS = 4.0  # That one score may gather.
+_COARSE = 1e-8
 _HARMLESS_ROUNDING = 1e-12  # In a score, where the loss is not quadratic.
 
 
@@ -244,8 +245,12 @@ class Problem:
         of them is zero, or where its slope is zero between two such places.
         """
         penalty, phi, k = self.penalty, point.phi, self.n_outputs
-        if not (self.coupled and (penalty.has_l1 or penalty.has_l2)):
+        if not self.coupled:
             return point
+        if not (penalty.has_l1 or penalty.has_l2):
+            # One class on its way to infinity must not cost the others their digits.
+            coarse = self.score_error(point) > _COARSE
+            return point._replace(phi=phi - np.median(phi, axis=0) * self.held) if coarse else point
         shift = mean = phi.mean(axis=0)
         if penalty.has_l1:
             levels = shift + penalty.l1 / (k * penalty.l2) * (k - 2 * np.arange(k + 1))[:, None]

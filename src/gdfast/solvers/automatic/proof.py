@@ -15,6 +15,7 @@ from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.minorant import Bound
 from gdfast.solvers.automatic.plans import Planner, Shape
 from gdfast.solvers.automatic.problem import Point
+from gdfast.solvers.automatic.separation import may_recede
 from gdfast.solvers.automatic.witnesses import Method, Progress, Witness, Witnesses
 
 #: A bound or a gain of this many times the forecast shows the solver's model to be wrong.
@@ -46,7 +47,17 @@ class Prover:
     def check(self, point: Point, progress: Progress) -> Verdict:
         """Try witnesses, the cheapest first, for as long as that beats taking more steps."""
         if self._has_vanished(point, progress):
-            return Verdict(True, Bound(point.value, budget=0.0, needed=0.0))
+            found = Bound(point.value, budget=0.0, needed=0.0)
+            # Beside bounds, only the flat directions tell whether it would fall on forever.
+            if (
+                self._problem.penalty.bounded
+                and may_recede(self._problem)
+                and self._planner.exact()
+            ):
+                every_row = Witness(Method.FORMED, None, 0.0, 0.0, 0.0)
+                flat = self._bound(every_row, point, progress, progress.allowed()).flat
+                found = found._replace(budget=progress.allowed(), flat=flat)
+            return Verdict(True, found)
         verdict, affordable = Verdict(False), math.inf
         tried: set[tuple[Method, int | None]] = set()
         while remaining := [
