@@ -22,6 +22,7 @@ RARE = {
 RARE_WITH_EXTRAS = {
     323121: "raising all classes of a bounded column is no direction of recession",
     13568419: "counts can be separated beside bounds",
+    881259843: "beside a separated class, ridged columns still centre on their mean",
     341124: "rounding must not send two equal, unpenalised columns far apart",
 }
 

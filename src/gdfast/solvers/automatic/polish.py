@@ -46,9 +46,11 @@ def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float
             if sound and reached <= value + _SAME_VALUE * abs(value) + excused:
                 theta, value = shortest, reached
     if problem.coupled:
-        # A separated class's huge coefficients would cost the others their digits.
-        middle = np.median if problem.recessions or outcome.recession is not None else np.mean
-        theta -= middle(theta, axis=0) * problem.held
+        middle = theta.mean(axis=0)  # For a ridge, the least penalty.
+        if problem.recessions or outcome.recession is not None:
+            # A separated class's huge coefficients would cost the others their digits.
+            middle = np.where(problem.penalty.unpenalized, np.median(theta, axis=0), middle)
+        theta -= middle * problem.held
     return theta, value
 
 
