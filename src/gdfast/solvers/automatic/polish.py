@@ -12,7 +12,7 @@ _REFINED_ENTRIES = 200_000
 _REFINEMENTS = 8
 _SCORE_ROUNDING = 100 * EPSILON  # At worst, of the terms that a typical score adds up.
 _HARMLESS = 0.1  # A share of the gap.
-_NEAR, _HARMLESS_ROUNDING = 1e-11, 1e-10  # In a typical score.
+_NEAR, _AFFORDABLE_ROUNDING = 1e-11, 1e-10  # In a typical score.
 _SAME_VALUE = 1e-10
 _EXACT_FIT = 1e3  # An objective of at most this many squared roundings of a score.
 
@@ -41,7 +41,7 @@ def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float
             rounding = problem.score_rounding(theta) ** 2
             excused = _EXACT_FIT**2 * rounding * (value <= _EXACT_FIT * rounding)
             # Unless it has been refined, it may also cancel far larger terms than the others do.
-            harmless = max(_EXACT_FIT**2 * rounding, _HARMLESS_ROUNDING**2)
+            harmless = max(_EXACT_FIT**2 * rounding, _AFFORDABLE_ROUNDING**2)
             sound = problem.loss.quadratic or problem.score_rounding(shortest) ** 2 <= harmless
             if sound and reached <= value + _SAME_VALUE * abs(value) + excused:
                 theta, value = shortest, reached
@@ -61,8 +61,7 @@ def _past_the_margin(problem: Problem, point: Point, gap: float) -> Point:
     rounding = _SCORE_ROUNDING * float((abs(point.phi[:, :-1]) @ problem.magnitude).max())
     if not 0 <= point.loss <= rounding:
         return point
-    further = problem.evaluate(problem.penalty.projected(point.phi * (1 + rounding)))
-    return further if further.value <= point.value * (1 + _HARMLESS * gap) else point
+    return _if_harmless(problem, point, problem.penalty.projected(point.phi * (1 + rounding)), gap)
 
 
 def _on_bounds(problem: Problem, point: Point, gap: float) -> Point:
@@ -72,7 +71,12 @@ def _on_bounds(problem: Problem, point: Point, gap: float) -> Point:
     phi, sizes = point.phi, np.append(problem.magnitude, 1.0)
     for bound in (problem.penalty.lower, problem.penalty.upper):
         phi = np.where(np.abs(phi - bound) * np.where(sizes > 0, sizes, 1.0) < _NEAR, bound, phi)
-    moved = point if np.array_equal(phi, point.phi) else problem.evaluate(phi)
+    return point if np.array_equal(phi, point.phi) else _if_harmless(problem, point, phi, gap)
+
+
+def _if_harmless(problem: Problem, point: Point, phi: Array, gap: float) -> Point:
+    """The point at `phi`, unless that uses up more than a small share of the gap."""
+    moved = problem.evaluate(phi)
     return moved if moved.value <= point.value * (1 + _HARMLESS * gap) else point
 
 

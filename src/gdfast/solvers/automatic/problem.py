@@ -21,7 +21,7 @@ _MOST_DENSE_COLUMNS = 100
 _LEAST_STEPS = 20  # Before an allowance counts.
 _ROUNDINGS = 4.0  # That one score may gather.
 _COARSE = 1e-8
-_HARMLESS_ROUNDING = 1e-12  # In a score, where the loss is not quadratic.
+HARMLESS_ROUNDING = 1e-12  # In a score, where the loss is not quadratic.
 
 
 class Point(NamedTuple):
@@ -308,7 +308,7 @@ class Problem:
             return EPSILON * (terms + (float(np.abs(offset).mean()) if self.has_offset else 0.0))
 
         rough = error(self.magnitude, self.probe.offset)
-        if self.loss.quadratic or not rough > _HARMLESS_ROUNDING:
+        if self.loss.quadratic or not rough > HARMLESS_ROUNDING:
             return rough
         # A far-out row's rounding is harmless once the loss has flattened there.
         at = self.probe.pointwise(self.loss, self.uncentered(phi))

@@ -17,11 +17,10 @@ from gdfast.losses import KinkedLoss
 from gdfast.solvers.automatic import compiled_newton, working_set
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Plan
-from gdfast.solvers.automatic.problem import Problem
+from gdfast.solvers.automatic.problem import HARMLESS_ROUNDING, Problem
 from gdfast.solvers.monitor import Monitor
 
 _CHEAP_ENTRIES = 2_000_000
-_HARMLESS_ROUNDING = 1e-12
 _TIED_TOL = 1e-12
 _SURVEYED_ROWS = 4096
 _SHARPENING, _MOST_LEVELS = 6.0, 8
@@ -156,9 +155,9 @@ class _Sharpening:
         lift = max(lift - math.sqrt(outcome.gap) * self.tight, 0.0) ** 2
         gap, size = point.value - outcome.point.value - lift + outcome.gap, abs(point.value)
         rounding = problem.score_rounding(self.start)
-        if rounding > _HARMLESS_ROUNDING and self.smoothing > _WIDE * rounding:
+        if rounding > HARMLESS_ROUNDING and self.smoothing > _WIDE * rounding:
             rounding = 0.0  # It may be only a far-out row's, and is no excuse yet.
-        elif rounding > _HARMLESS_ROUNDING and problem.has_alternative:
+        elif rounding > HARMLESS_ROUNDING and problem.has_alternative:
             # The other method works on centred rows, which round less.
             rounding, outcome = 0.0, outcome._replace(reason="stalled")
         fits_exactly = size <= _EXACT_FIT * rounding
