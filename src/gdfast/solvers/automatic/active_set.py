@@ -53,7 +53,11 @@ class ActiveSet(Model):
             own = (l1_slope + penalty.l2 * phi)[kept]
             for flat in inverse.idle_space.T:  # These change no score, but L1 may still gain.
                 # Rounding alone gives other columns a share, which would send the rest far off.
-                flat *= np.abs(flat) * np.sqrt(inverse.diagonal) > _LEAST_SHARE
+                clear = np.abs(flat) * np.sqrt(inverse.diagonal) > _LEAST_SHARE
+                if not inner(flat * clear, own):
+                    continue
+                # Beside a far-out row even the smallest shares are needed to keep the scores.
+                flat *= clear | ~at_kink[kept]
                 direction = np.zeros_like(phi)
                 direction[kept] = -inner(flat, own) * flat
                 initial = max(inner(own, direction[kept]), inner(slope, direction))

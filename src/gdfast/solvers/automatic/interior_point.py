@@ -156,7 +156,7 @@ def _follow_path(
     least = rounding / 100 + EPSILON**2 * now.barrier
     zeros, factor = np.zeros(len(terms.position)), _factoring(terms.X, ridge, centers)
     best, best_barrier = Result(start, 0.0, math.inf, 0.0, zeros, zeros), math.inf
-    lowest, since = math.inf, 0
+    lowest, since, cautious = math.inf, 0, False
     for steps_left in reversed(range(max_steps + 1)):
         system = _System(terms, ridge, factor, now)
         spread = _median(np.abs(system.residuals[typical]))
@@ -177,15 +177,17 @@ def _follow_path(
                 best_barrier = now.barrier
             if now.barrier <= wanted and gap <= enough:
                 break
-        if near:
-            falling = wanted < now.barrier < lowest / 2
-            lowest, since = (now.barrier, 0) if falling else (lowest, since + 1)
-        now, length = system.step(wanted / 4)
+        falling = wanted < now.barrier < lowest / 2
+        lowest, since = (now.barrier, 0) if falling else (lowest, since + 1)
+        if since > _PATIENCE and not near:  # Mehrotra's steps can go round in a cycle.
+            lowest, since, cautious = now.barrier, 0, True
+        now, length = system.step(wanted / 4, cautious)
+        cautious &= since > 0 or not falling
         short_steps = short_steps + 1 if length < _SHORT_STEP and not near else 0
         if short_steps > _MOST_SHORT_STEPS and widening < _WIDEST:
             # The optimum lies further off than the barrier allowed for.
             widening, short_steps = _WIDENING * widening, 0
-            now = _centered_start(terms, now.theta, typical, widening)
+            now, lowest = _centered_start(terms, now.theta, typical, widening), math.inf
         if since > _PATIENCE or not math.isfinite(now.barrier):
             break
     return best
@@ -226,7 +228,7 @@ class _System:
         self.weights = 1.0 / (terms.softness + (now.parts / now.slacks).sum(axis=0))
         self._inverse = factor(self.weights)
 
-    def step(self, least_barrier: float) -> tuple[_Iterate, float]:
+    def step(self, least_barrier: float, cautious: bool) -> tuple[_Iterate, float]:
         """The next iterate, and the share of the Newton step that leads there."""
         now = self._now
         products, barrier = now.parts * now.slacks, now.barrier
@@ -234,10 +236,10 @@ class _System:
         reached = now.moved(predictor, *self._lengths(predictor, 1.0)).barrier
         wanted = max(barrier * min(reached / barrier, 1.0) ** 3, least_barrier)
         step = self._solve(wanted - products - predictor.parts * predictor.slacks)
-        if min(lengths := self._lengths(step, _TO_BOUNDARY)) < _SHORT_STEP:
+        if min(lengths := self._lengths(step, _TO_BOUNDARY)) < _SHORT_STEP or cautious:
             # Far from the central path the corrector misleads, and centring does better.
             centering = self._solve(max(wanted, 0.5 * barrier) - products)
-            if min(others := self._lengths(centering, _CENTERING_SHARE)) > min(lengths):
+            if min(others := self._lengths(centering, _CENTERING_SHARE)) > min(lengths) * (not cautious):
                 step, lengths = centering, others
         return now.moved(step, *lengths), min(lengths)
 
