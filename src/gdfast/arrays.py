@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import lapack
 
 Array: TypeAlias = NDArray[Any]
 
@@ -20,6 +21,13 @@ def inner(a: Array, b: Array) -> float:
 
 def matvec(matrix: Array, vector: Array) -> Array:
     return matrix @ vector if matrix.size <= _UNTHREADED else np.einsum("ij,j", matrix, vector)
+
+
+def cholesky(lower: Array) -> tuple[Array, float]:
+    """The upper factor, in place of a lower triangle, and its least pivot: zero if it failed."""
+    # LAPACK reads C order as the transpose, so our lower triangle is its upper one.
+    upper, failed = lapack.dpotrf(lower.T, overwrite_a=True, clean=False)
+    return upper, 0.0 if failed else float(upper.diagonal().min(initial=1.0)) ** 2
 
 
 def first_row(flags: Array) -> int:

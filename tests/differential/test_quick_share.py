@@ -23,6 +23,10 @@ RARE_WITH_EXTRAS = {
     323121: "raising all classes of a bounded column is no direction of recession",
     13568419: "counts can be separated beside bounds",
     881259843: "beside a separated class, ridged columns still centre on their mean",
+    881259617: "the interior point method must not cycle",
+    881261661: "beside a sentinel, a flat direction's smallest shares count",
+    194673128: "a multinomial loss below 1e-16 must not be rounded to zero",
+    194673439: "a bound must not push a constant column's coefficient far out",
     341124: "rounding must not send two equal, unpenalised columns far apart",
 }
 

@@ -17,6 +17,7 @@ from gdfast.losses import BaseLoss, Multinomial
 
 SCORE, TARGET, VALUE, SLOPE, CURVATURE, WEIGHT = range(6)
 PLANES = 6
+_NEARLY_SURE = 1e-5
 _LEAST_RADIUS = 1e-14  # Relative to the score. A difference of slopes any closer is rounding.
 
 
@@ -121,7 +122,10 @@ def _softmax_slopes(constants: Any, data: Any, n_outputs: int, length: int, coun
             chance = block[SLOPE, c, i] = block[SCORE, c, i]
             others[i] += 0.0 if block[TARGET, 0, i] == c else chance
     for i in range(count):
-        block[SLOPE, int(block[TARGET, 0, i]), i] = -others[i]
+        rest = others[i]
+        block[SLOPE, int(block[TARGET, 0, i]), i] = -rest
+        if rest < _NEARLY_SURE:  # There -log(1 - rest) has more digits as a series.
+            block[VALUE, 0, i] = rest * (1.0 + rest * (0.5 + rest / 3.0))
     return 0.0
 
 
@@ -133,7 +137,7 @@ def _softmax_curvatures(
     A minorant leaves out the classes whose chances a step within the budget could halve.
     """
     block = view(data, (PLANES, n_outputs, length))
-    largest, rest = block[VALUE, 0], block[VALUE, 1]
+    largest, rest = block[TARGET, 1], block[VALUE, 1]
     for i in range(count):
         largest[i] = 0.0
     for c in range(n_outputs):

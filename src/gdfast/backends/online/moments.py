@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import Array
+from gdfast.arrays import Array, cholesky
 
 JITTER = 1e-10  # Relative to the diagonal, and well above the rounding in a sum of products.
 
@@ -52,7 +52,7 @@ class ColumnMoments(NamedTuple):
 
 def solve(matrix: Array, vectors: Array) -> Array:
     """The inverse of a matrix times each row of `vectors`."""
-    return lapack.dpotrs(cholesky(matrix), vectors.T)[0].T
+    return lapack.dpotrs(raised_factor(matrix), vectors.T)[0].T
 
 
 def diagonal(matrix: Array) -> Array:
@@ -64,13 +64,13 @@ def nonzero(variance: Array) -> Array:
     return np.where(variance > 0, variance, 1.0)
 
 
-def cholesky(lower: Array) -> Array:
+def raised_factor(lower: Array) -> Array:
     """The upper factor of a symmetric matrix, whose diagonal is raised until it has one."""
     raised, jitter = diagonal(lower), JITTER
     while math.isfinite(jitter):
         raised *= 1.0 + jitter
-        factor, failed = lapack.dpotrf(lower.T)
-        if not failed:
+        factor, pivot = cholesky(lower.copy())
+        if pivot:
             return factor
         jitter *= 100.0
     raise ValueError("X has values too large or too small for float64; rescale them")

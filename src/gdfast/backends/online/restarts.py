@@ -11,7 +11,7 @@ After an exponential blows up the step collapses, and under a bounded slope it f
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.backends.online.moments import diagonal
+from gdfast.backends.online.moments import diagonal, nonzero
 from gdfast.backends.online.pieces import FIRST_PIECE, Piece
 from gdfast.backends.online.state import Fallback, Stream
 from gdfast.backends.online.summary import Summary
@@ -31,10 +31,14 @@ def prepare_fallback(stream: Stream, piece: Piece, fitted: Summary) -> None:
         # Without an intercept the scale includes the mean, so those that balance them go too.
         scaled = np.maximum(sizes, np.abs(stream.theta[:, :-1]).max(axis=0))
         huge = np.flatnonzero(scaled > _HUGE * fitted.score_unit)
+        # Steps change the huge coefficients a little, and beside timestamps the intercept a lot.
+        origin = np.where(np.isin(np.arange(w.shape[1]), huge), 0.0, fitted.mean)
         offset = np.median(piece.matrix()[:FIRST_PIECE, huge] @ w[:, huge].T, axis=0)
+        offset += stream.unscaled(stream.theta)[:, -1] + w @ origin
         unit, loss = fitted.score_unit, fitted.errors[0]
         absurd = sizes.max() > _ABSURD * unit
-        stream.fallback = Fallback(huge, offset, unit, absurd, fitted.weight, loss, np.zeros(3))
+        earlier, later = (fitted.weight, loss), (np.zeros(3), np.zeros((len(w), len(huge))))
+        stream.fallback = Fallback(huge, origin, offset, unit, absurd, *earlier, *later)
 
 
 def fall_back_if_costly(stream: Stream, piece: Piece) -> None:
@@ -49,29 +53,35 @@ def fall_back_if_costly(stream: Stream, piece: Piece) -> None:
     if ours - theirs > fallback.weight * max(theirs / weight - fallback.loss, fallback.loss):
         return fall_back(stream, fallback)
     # Huber's running estimate of the offset, which a sentinel cannot move far.
-    change = (
-        piece.weights @ np.subtract(*scores).clip(-limit, limit) * stream.fit_intercept / weight
-    )
-    stream.fallback = fallback._replace(offset=fallback.offset + change, totals=totals)
+    lost = np.subtract(*scores).clip(-limit, limit) * piece.weights[:, None]
+    offset = fallback.offset + lost.sum(axis=0) * stream.fit_intercept / weight
+    huge, center = piece.matrix()[:, fallback.columns], stream.center[fallback.columns]
+    products = fallback.products + lost.T @ huge - np.outer(lost.sum(axis=0), center)
+    stream.fallback = fallback._replace(offset=offset, totals=totals, products=products)
 
 
 def fall_back(stream: Stream, fallback: Fallback) -> None:
+    """Near copies keep what they explain alike, by each one's own regression on the lost scores."""
     stream.theta, stream.lag = _plain(stream, fallback), np.zeros_like(stream.lag)
     stream.fallback, huge = None, fallback.columns
+    kept = fallback.products / (len(huge) * nonzero(stream.moments.squares[huge]))
+    stream.theta[:, huge] = kept / stream.scale[huge]
     stream.restart_average()
     if past := stream.past:
         w = past.coefficients.copy()
-        scores, w[:, huge] = past.scores + fallback.offset - w[:, huge] @ past.mean[huge], 0.0
+        w[:, huge] = 0.0
+        scores = w @ past.mean + (fallback.offset - w @ fallback.origin) * stream.fit_intercept
+        w[:, huge] = kept
+        scores += kept @ (past.mean - stream.center)[huge]
         stream.past = past._replace(coefficients=w, scores=scores)
 
 
 def _plain(stream: Stream, fallback: Fallback) -> Array:
     theta, huge = stream.average(), fallback.columns
-    if stream.fit_intercept:
-        theta[:, -1] += (
-            fallback.offset - (theta[:, huge] * stream.scale[huge]) @ stream.center[huge]
-        )
     theta[:, huge] = 0.0
+    if stream.fit_intercept:
+        w = theta[:, :-1] * stream.scale
+        theta[:, -1] = fallback.offset + w @ (stream.center - fallback.origin)
     return theta
 
 

@@ -45,6 +45,8 @@ class Fallback(NamedTuple):
     """See the module `restarts`."""
 
     columns: Array
+    #: Values of the other columns, and the fallback's scores there.
+    origin: Array
     offset: Array
     score_unit: float
     absurd: bool
@@ -52,6 +54,8 @@ class Fallback(NamedTuple):
     weight: float
     loss: float
     totals: Array  # The weight of the later rows, and their loss under the model and the fallback.
+    #: [output, column]: their sums of the centred column times what the fallback's score lacks.
+    products: Array
 
 
 #: These fields are stored as plain tuples, so that a stored model names no private class.

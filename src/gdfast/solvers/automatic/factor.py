@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from gdfast.arrays import EPSILON, Array
+from gdfast.arrays import EPSILON, Array, cholesky
 from gdfast.backends import interruptibly
 
 _TRUSTED = 1e-11  # Smaller scaled curvatures are lost in a Gram matrix's rounding.
@@ -212,13 +212,6 @@ class Factor(Inverse):
         if self.terms is not None:
             fakes = _SUM_ROUNDING * (self.terms[self._live] * self._scale) @ np.abs(null)
         return np.hstack([found, null]), np.append(0 * lengths, fakes * ~clear[curved])
-
-
-def cholesky(lower: Array) -> tuple[Array, float]:
-    """The upper factor, in place of a lower triangle, and its least pivot: zero if it failed."""
-    # LAPACK reads C order as the transpose, so our lower triangle is its upper one.
-    upper, failed = lapack.dpotrf(lower.T, overwrite_a=True, clean=False)
-    return upper, 0.0 if failed else float(upper.diagonal().min(initial=1.0)) ** 2
 
 
 def _principal_axes(directions: Array, roots: Array) -> tuple[Array, Array]:

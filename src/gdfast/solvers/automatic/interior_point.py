@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from gdfast.arrays import EPSILON, Array, inner
+from gdfast.arrays import EPSILON, Array, cholesky, inner
 from gdfast.backends import blas
 from gdfast.solvers.automatic import banded, design
 from gdfast.solvers.automatic.elimination import LEAST_LEVELS, levels_of
-from gdfast.solvers.automatic.factor import cholesky
 from gdfast.solvers.automatic.probe import DENSE_SHARE
 from gdfast.solvers.automatic.terms import Terms
 
@@ -239,7 +238,9 @@ class _System:
         if min(lengths := self._lengths(step, _TO_BOUNDARY)) < _SHORT_STEP or cautious:
             # Far from the central path the corrector misleads, and centring does better.
             centering = self._solve(max(wanted, 0.5 * barrier) - products)
-            if min(others := self._lengths(centering, _CENTERING_SHARE)) > min(lengths) * (not cautious):
+            if min(others := self._lengths(centering, _CENTERING_SHARE)) > min(lengths) * (
+                not cautious
+            ):
                 step, lengths = centering, others
         return now.moved(step, *lengths), min(lengths)
 

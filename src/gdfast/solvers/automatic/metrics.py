@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import Array
+from gdfast.arrays import Array, cholesky
 from gdfast.backends import Moments
-from gdfast.solvers.automatic.factor import Inverse, cholesky
+from gdfast.solvers.automatic.factor import Inverse
 from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.problem import Point, Problem
 

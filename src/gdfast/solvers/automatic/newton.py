@@ -41,6 +41,7 @@ _STUCK_SLACK = 10.0  # Once no step helps, a proof is tried from this many times
 _KINK_STEPS = 5  # That are spent on reaching kinks exactly, even without progress.
 _NEWTON_RATE = 1e-4  # The least by which a step with fresh curvature shrinks a small gap.
 _REAL_GAIN = 1 / 4  # Of the predicted one.
+_IMPOSSIBLE_GAIN = 1e6  # Times the objective.
 _LAST_RISE = 0.1  # Of the tolerance: what rounding may add in the last step.
 
 
@@ -208,6 +209,8 @@ class Newton:
         if curvature.renewed_each_step:
             # What is not formed whole can overstate the curvature along its flattest directions.
             return self.planner.after(plan) if self.monitor.n_iter > _SLOW_NEWTON else plan
+        if step.gap > _IMPOSSIBLE_GAIN * abs(self.point.value) and not self.problem.loss.quadratic:
+            return plan  # Rows that had no curvature have come back, and would be flung far off.
         if better := curvature.replacement(step, target, self.monitor.epochs_left):
             return better
         # A diagonal is cheap enough to keep current while waiting for something better.

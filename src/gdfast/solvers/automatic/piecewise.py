@@ -16,7 +16,7 @@ from gdfast.arrays import Array, inner
 from gdfast.backends import HostRows
 from gdfast.losses import BaseLoss, BinaryLoss
 from gdfast.penalty import Penalty
-from gdfast.solvers.automatic import banded, design, interior_point, smoothing
+from gdfast.solvers.automatic import banded, design, interior_point, side_by_side, smoothing
 from gdfast.solvers.automatic.interior_point import Goal
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Planner
@@ -81,38 +81,39 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         if Planner(problem).unformed_cost(1, point.phi != 0) == math.inf == cost(problem):
             return smoothing.descend(problem, point.phi, gap, monitor)
 
+    limits = gap, monitor.max_iter
     programs = [
-        _Program(problem, c, phi, point.value, n_near, tied) for c, phi in enumerate(point.phi)
+        _Program(problem, c, phi, point.value, n_near, tied, *limits)
+        for c, phi in enumerate(point.phi)
     ]
-    first = point
-    reason: StopReason | None = None
-    while reason is None:
-        for program in programs:
-            if not program.finished:
-                program.advance(gap, min(monitor.max_iter, _MOST_STEPS))
-        before, point = point, problem.evaluate(np.array([each.phi for each in programs]))
-        reason = problem.record(monitor, point.value, before.phi, point.phi)
-        if all(program.finished for program in programs):
-            failure: StopReason = "stalled" if monitor.max_iter > _MOST_STEPS else "max_iter"
-            reason = "tol" if all(program.proved for program in programs) else failure
-    point = point if point.value <= first.value * (1 + gap * (reason == "tol")) else first
-    return Outcome(Algorithm.PIECEWISE, point, reason, sum(each.gap for each in programs))
+    found = side_by_side.descend(Algorithm.PIECEWISE, problem, programs, problem.evaluate, monitor)
+    no_higher = found.point.value <= point.value * (1 + gap * (found.reason == "tol"))
+    return found if no_higher else found._replace(point=point)
 
 
 def _near_rows(n_columns: int) -> int:
     return _NEAR_ROWS + _NEAR_ROWS_PER_COLUMN * n_columns
 
 
-class _Program:
+class _Program(side_by_side.Part):
     """One target's program, over the terms near their kinks. `value` is above its optimum."""
 
     def __init__(
-        self, problem: Problem, target: int, phi: Array, value: float, n_near: int, tied: float
+        self,
+        problem: Problem,
+        target: int,
+        phi: Array,
+        value: float,
+        n_near: int,
+        tied: float,
+        wanted: float,
+        max_steps: int,
     ) -> None:
         self._problem = problem.but(probe=problem.probe.select_target(target))
         self._target, self._value, self._start = target, value, phi
         self.phi, self.gap, self._reached = phi, math.inf, 0.0
-        self.finished = self.proved = False
+        self._wanted, self._max_steps = wanted, min(max_steps, _MOST_STEPS)
+        self._failure: StopReason = "stalled" if max_steps > _MOST_STEPS else "max_iter"
         self._columns, m = np.arange(len(phi) - 1), problem.rows.weights.n_rows
         if len(phi) > _FEW_COLUMNS:
             planner, count = Planner(problem), min(m, n_near)
@@ -135,43 +136,47 @@ class _Program:
         else:
             self._tied = 0.0
 
-    def advance(self, gap: float, max_steps: int) -> None:
+    def advance(self) -> None:
         problem = self._problem
         near, merged = self._terms()
         terms = stacked([near, merged])
-        while len(wanting := self._solve(terms, len(near.position), max_steps)):
+        while len(wanting := self._solve(terms, len(near.position))):
             self._columns = np.union1d(self._columns, wanting)
 
-        allowed = gap * self._reached + _EXACT_FIT * problem.score_rounding(self.phi[None])
-        self.finished = self._radius == math.inf
-        if not self.finished:
+        allowed = self._wanted * self._reached + _EXACT_FIT * problem.score_rounding(self.phi[None])
+        finished = self._radius == math.inf
+        if not finished:
             theta = problem.uncentered(self.phi[None])[0]
             self._thetas.append(theta)
             move = theta - self._thetas[0]
             n_crossed, excess = np.sum(self._over_rows(_review), axis=0)
             self.gap += excess / problem.rows.weights.total
             held = (np.abs(merged.X @ move[:-1] + move[-1]) < 2 * self._radius).all()
-            self.finished = held and n_crossed == 0 and self.gap <= allowed
-            if self._tied and not self.finished:
+            finished = held and n_crossed == 0 and self.gap <= allowed
+            if self._tied and not finished:
                 self._tied, self._thetas = 0.0, self._thetas[:1]
-            elif not (self.finished or (held and 0 < n_crossed <= len(near.position))):
+            elif not (finished or (held and 0 < n_crossed <= len(near.position))):
                 self._n_near = _GROWTH * max(self._n_near, len(near.position))
                 self._radius, self._thetas = self._radius_for(self._n_near), self._thetas[:1]
-        self.proved = self.finished and self.gap <= allowed
+        if finished:
+            self.reason = "tol" if self.gap <= allowed else self._failure
 
-    def _solve(self, terms: Terms, n_near: int, max_steps: int) -> Array:
+    def _solve(self, terms: Terms, n_near: int) -> Array:
         """Over the chosen columns. Returns those of the others that most want to be chosen."""
         problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
         X = terms.X if len(columns) == terms.X.shape[1] else terms.X[:, columns]
         X = design.centered(X, problem.center[columns], problem.fit_intercept)
         data, sizes = terms._replace(X=X), np.sqrt((X * X).sum(axis=0) / X.shape[0])
-        sizes[sizes == 0] = 1.0
+        empty, sizes = sizes == 0, np.where(sizes == 0, 1.0, sizes)
         kept = np.append(columns, len(self.phi) - 1)
         l1, l2, *bounds = problem.penalty.take(kept).vectors
-        penalty = Penalty(l1 * total, l2 * total, *bounds)
+        # Nothing else would keep the barrier from pushing an empty column far off its bound.
+        penalty = Penalty(
+            l1 * total + _TILT * (empty & np.isfinite(bounds).any(axis=0)), l2 * total, *bounds
+        )
         own, owners, kinks = of_penalty(penalty, data, sizes)
         program = stacked([data, own]), penalty.l2, np.append(problem.center[columns], 0.0)
-        goal = Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], max_steps)
+        goal = Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], self._max_steps)
         found = interior_point.minimize(*program, self._start[kept], n_near, goal)
         if len(kinks):
             # A coefficient on a kink is one that less than the kink's full slope holds there.

@@ -313,6 +313,14 @@ class Problem:
         # A far-out row's rounding is harmless once the loss has flattened there.
         at = self.probe.pointwise(self.loss, self.uncentered(phi))
         weights = (at.curvature + at.slope**2) * self.probe.row_weights
-        squares = self.probe.reweighted(weights.sum(axis=0)).column_moments(0 * self.center).second
+        counted = self.probe.reweighted(weights.sum(axis=0))
+        squares = counted.column_moments(0 * self.center).second
         typical = np.median(np.abs(self.probe.offset) * (weights > 0))
-        return error(np.fmin(self.magnitude, np.sqrt(squares)), typical)
+        magnitude = np.fmin(self.magnitude, np.sqrt(squares))
+        if self.rows.sparse_entries is not None:  # No row holds all the columns.
+            sizes = np.abs(phi[:, :-1]).sum(axis=0)
+            in_a_row = inner((abs(counted.array()) @ sizes) ** 2, counted.row_weights)
+            magnitude *= np.fmin(
+                np.sqrt(in_a_row / counted.weights.total) / inner(sizes, magnitude), 1
+            )
+        return error(magnitude, typical)

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import EPSILON, Array, inner, matvec
+from gdfast.arrays import EPSILON, Array, cholesky, inner, matvec
 from gdfast.kernels.coordinates import coordinate_sweeps
 from gdfast.penalty import Penalty
 from gdfast.solvers.automatic.active_set import ActiveSet
-from gdfast.solvers.automatic.factor import cholesky
 from gdfast.solvers.automatic.hessians import Formed
 from gdfast.solvers.automatic.model import Model, Step
 from gdfast.solvers.automatic.problem import Point, Problem
@@ -75,13 +74,14 @@ def _minimum(
     hessian: Array, gradient: Array, start: Array, penalty: Penalty, objective: float
 ) -> tuple[Array, bool]:
     """Of the quadratic about `start`, which holds the L2 term, and whether it was reached."""
-    (l1, _, lower, upper), diagonal = penalty.vectors, hessian.diagonal()
+    diagonal = hessian.diagonal()
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     hessian = hessian / scale / scale[:, None]
     np.fill_diagonal(hessian, 1.0 + _JITTER)
-    start = np.where((diagonal <= 0) & (l1 > 0), penalty.projected(0 * start), start)  # Only costs.
-    scaled = Penalty(l1 / scale, 0 * l1, lower * scale, upper * scale)
-    gradient, x, sweeps = gradient / scale, start * scale, len(start) // _COLUMNS_PER_SWEEP
+    only_costs = (diagonal <= 0) & (penalty.l1 > 0)
+    start, units = np.where(only_costs, penalty.projected(0 * start), start), 1 / scale
+    gradient, x, scaled = gradient * units, start / units, penalty.rescaled(units)
+    sweeps = len(start) // _COLUMNS_PER_SWEEP
     for _ in range(_ROUNDS):
         model = hessian, gradient, x, scaled.l1, scaled.lower, scaled.upper
         settled = coordinate_sweeps(*model, _SWEPT * objective, _LEAST_SWEEPS + sweeps)
@@ -89,9 +89,9 @@ def _minimum(
         solved = settled and gain <= _SOLVED * objective and not flat
         if solved or flat:
             break
-    end = np.where(x == 0, 0.0, start + (x - start * scale) / scale)
+    end = np.where(x == 0, 0.0, start + (x - start / units) * units)
     if penalty.bounded:
-        end = np.select([x == scaled.lower, x == scaled.upper], [lower, upper], end)
+        end = np.select([x == scaled.lower, x == scaled.upper], [penalty.lower, penalty.upper], end)
     return penalty.projected(end), solved
 
 

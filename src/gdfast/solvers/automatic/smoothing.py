@@ -14,10 +14,10 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends import HostRows
 from gdfast.losses import KinkedLoss
-from gdfast.solvers.automatic import compiled_newton, working_set
+from gdfast.solvers.automatic import compiled_newton, side_by_side, working_set
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Plan
-from gdfast.solvers.automatic.problem import HARMLESS_ROUNDING, Problem
+from gdfast.solvers.automatic.problem import HARMLESS_ROUNDING, Point, Problem
 from gdfast.solvers.monitor import Monitor
 
 _CHEAP_ENTRIES = 2_000_000
@@ -47,22 +47,15 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
     phi = problem.constant_model() if start is None else start
     targets = _targets(problem)
     starts = zip(targets, np.split(phi, len(targets)), strict=True)
-    parts = [_Sharpening(*each, gap, warm=start is not None) for each in starts]
-    while True:
-        for part in parts:
-            if not part.finished:
-                part.advance(monitor.nested())
-        outcomes = [part.outcome for part in parts if part.outcome is not None]
-        before, phi = phi, np.vstack([outcome.point.phi for outcome in outcomes])
-        value = sum(outcome.point.value for outcome in outcomes)
-        reason = problem.record(monitor, value, before, phi)
-        if all(part.finished for part in parts):
-            reason = next((each.reason for each in outcomes if each.reason != "tol"), "tol")
-        if reason:
-            if len(targets) > 1:
-                problem.rows.count_passes(sum(target.rows.n_passes for target in targets))
-            point = outcomes[0].point._replace(phi=phi, value=value)
-            return Outcome(Algorithm.SMOOTHING, point, reason, sum(o.gap for o in outcomes))
+    parts = [_Sharpening(*each, gap, start is not None, monitor) for each in starts]
+
+    def joined(phi: Array) -> Point:
+        return parts[0].point._replace(phi=phi, value=sum(part.point.value for part in parts))
+
+    outcome = side_by_side.descend(Algorithm.SMOOTHING, problem, parts, joined, monitor)
+    if len(targets) > 1:
+        problem.rows.count_passes(sum(target.rows.n_passes for target in targets))
+    return outcome
 
 
 def approach(
@@ -129,20 +122,22 @@ def _targets(problem: Problem) -> list[Problem]:
     ]
 
 
-class _Sharpening:
+class _Sharpening(side_by_side.Part):
     """The sequence of smooth problems for one set of targets."""
 
-    def __init__(self, problem: Problem, phi: Array, target: float, warm: bool) -> None:
-        self.problem, self.target = problem, target
+    point: Point
+
+    def __init__(
+        self, problem: Problem, phi: Array, target: float, warm: bool, monitor: Monitor
+    ) -> None:
+        self.problem, self.phi, self.target, self.monitor = problem, phi, target, monitor
         self.smoothing = _first_smoothing(problem, phi)
         self.start = phi if warm else None
         self.plan: Plan | None = None
-        self.outcome: Outcome | None = None
-        self.finished = False
         self.tight = compiled_newton.suits(problem)  # There, more digits cost next to nothing.
 
-    def advance(self, monitor: Monitor) -> None:
-        problem, target = self.problem, self.target
+    def advance(self) -> None:
+        problem, target, monitor = self.problem, self.target, self.monitor.nested()
         smooth = _smoothed(problem, self.smoothing)
         # The dual value errs by the root of the smooth problem's gap, so the last solve is tight.
         tol = target**2 if self.tight else target / 4
@@ -163,8 +158,9 @@ class _Sharpening:
         fits_exactly = size <= _EXACT_FIT * rounding
         allowed = math.inf if fits_exactly else target * size + rounding
         reason = "tol" if fits_exactly else outcome.reason
-        self.outcome = outcome._replace(point=point, gap=gap, reason=reason)
-        self.finished = reason != "tol" or fits_exactly or (gap <= allowed and self.tight)
+        self.point, self.phi, self.gap = point, point.phi, gap
+        if reason != "tol" or fits_exactly or (gap <= allowed and self.tight):
+            self.reason = reason
         if gap <= allowed or (not self.tight and gap - outcome.gap <= allowed):
             self.tight = True
         else:
