@@ -3,7 +3,6 @@
 Every sample is a `HostRows`, which is itself the back end for data in this process's memory.
 """
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -230,9 +229,6 @@ class HostRows(IndexedRows):
 
     def select_target(self, target: int) -> "HostRows":
         return HostRows(self.matrix, self.responses.select_target(target))
-
-    def reweighted(self, weights: Array) -> "HostRows":
-        return HostRows(self.matrix, dataclasses.replace(self.responses, weights=weights))
 
     def with_array(self, X: Any, responses: Responses | None = None) -> "HostRows":
         return HostRows(host_matrix(X, self.matrix.n_threads), responses or self.responses)

@@ -20,6 +20,7 @@ from gdfast.solvers.automatic.factor import Evidence, Factor, Inverse
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _LEAST_EVIDENCE_ROWS, _EVIDENCE_ROWS_PER_COLUMN = 4096, 4
+_FAINTEST_CLASS = 1e-18  # In a step, the least curvature of a level, over the greatest.
 
 
 class Hessian(ABC):
@@ -64,11 +65,17 @@ class Unformed(Hessian):
     """
 
     def __init__(
-        self, problem: Problem, rows: HostRows, h: Array, coupling: Array | None, squares: Array
+        self,
+        problem: Problem,
+        rows: HostRows,
+        h: Array,
+        coupling: Array | None,
+        squares: Array,
+        damped: bool = False,
     ) -> None:
         self._problem, self.rows, self._h, self._coupling = problem, rows, h, coupling
         self._ridge, self._centers = problem.penalty.l2, np.append(problem.center, 0.0)
-        self._squares = squares
+        self._squares, self._damped = squares, damped
         self._whole: Inverse | None = None
 
     def factor(self, kept: Array | None = None) -> Inverse:
@@ -95,6 +102,11 @@ class Unformed(Hessian):
             positions = np.full((k, len(columns)), -1)
             positions.flat[within] = np.arange(len(within))
             ridge, own = self._ridge[kept % width], positions[:, levels].T
+            # A class whose chance in a level has vanished would be flung so far that the level's
+            # other classes lose their digits.
+            diagonal = whole.diagonal()
+            least = _FAINTEST_CLASS * self._damped * diagonal[own[own >= 0]].max(initial=0.0)
+            ridge[own[own >= 0]] += np.maximum(least - diagonal[own[own >= 0]], 0.0)
             return Eliminated(whole, ridge, own, lambda: evidence().restricted(within))
         hessian = np.zeros((k, len(columns), k, len(columns)))
         for (a, b), block in blocks.items():
@@ -159,7 +171,7 @@ def unformed(
     h = np.where(weights > 0, (at.curvature + damping) * weights, 0.0)
     squares = np.where(weights > 0, at.slope**2 * weights, 0.0)
     if coupled:
-        return [Unformed(problem, rows, h, at.score * np.sqrt(weights), squares)]
+        return [Unformed(problem, rows, h, at.score * np.sqrt(weights), squares, damping > 0)]
     if problem.loss.quadratic:
         h, squares = h[:1], squares.max(axis=0, keepdims=True)
     return [Unformed(problem, rows, h[[c]], None, squares[[c]]) for c in range(len(h))]

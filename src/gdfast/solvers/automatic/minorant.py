@@ -186,7 +186,7 @@ def _unexplained(
     if all_rows and (np.abs(slope) > noise)[empty].any():
         # Newton steps put a row on a kink only to within its score's rounding.
         on_kink = point.typical_curvature * problem.score_error(point)
-        excused = problem.penalty.absent and not problem.has_alternative
+        excused = problem.loss.piecewise and problem.penalty.absent and not problem.has_alternative
         noise = (rounding + on_kink * excused) * _magnitudes(problem)[columns]
     if (np.abs(slope) > noise)[empty].any():
         return math.inf

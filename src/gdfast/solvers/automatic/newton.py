@@ -329,7 +329,7 @@ class Newton:
             # `noise` is a worst case. A fall about as large as was predicted is real.
             least = self.tol * curvature.scale(before) + min(noise, _REAL_GAIN * bound.gain)
             if found and found[0].value < before.value - least:
-                self.point = found[0]
+                self.point, self.failures = found[0], 0
                 self._restart(self.planner.after(curvature.plan))
                 return True
         better, stale = self.planner.after(curvature.plan), not self.problem.loss.quadratic

@@ -301,26 +301,15 @@ class Problem:
 
     def score_rounding(self, phi: Array) -> float:
         """The rounding error in a typical score."""
-
-        def error(magnitude: Array, offset: Array | float) -> float:
-            sizes = np.abs(phi).sum(axis=0) if len(phi) > 1 else np.abs(phi[0])
-            terms = inner(sizes[:-1], magnitude) + float(sizes[-1])
-            return EPSILON * (terms + (float(np.abs(offset).mean()) if self.has_offset else 0.0))
-
-        rough = error(self.magnitude, self.probe.offset)
+        sizes, probe = np.abs(phi), self.probe
+        summed = sizes.sum(axis=0) if len(phi) > 1 else sizes[0]
+        offset = float(np.abs(probe.offset).mean()) if self.has_offset else 0.0
+        rough = EPSILON * (inner(summed[:-1], self.magnitude) + float(summed[-1]) + offset)
         if self.loss.quadratic or not rough > HARMLESS_ROUNDING:
             return rough
-        # A far-out row's rounding is harmless once the loss has flattened there.
-        at = self.probe.pointwise(self.loss, self.uncentered(phi))
-        weights = (at.curvature + at.slope**2) * self.probe.row_weights
-        counted = self.probe.reweighted(weights.sum(axis=0))
-        squares = counted.column_moments(0 * self.center).second
-        typical = np.median(np.abs(self.probe.offset) * (weights > 0))
-        magnitude = np.fmin(self.magnitude, np.sqrt(squares))
-        if self.rows.sparse_entries is not None:  # No row holds all the columns.
-            sizes = np.abs(phi[:, :-1]).sum(axis=0)
-            in_a_row = inner((abs(counted.array()) @ sizes) ** 2, counted.row_weights)
-            magnitude *= np.fmin(
-                np.sqrt(in_a_row / counted.weights.total) / inner(sizes, magnitude), 1
-            )
-        return error(magnitude, typical)
+        # A far-out score's rounding is harmless once the loss has flattened there.
+        at = probe.pointwise(self.loss, self.uncentered(phi))
+        weights = (at.curvature + at.slope**2) * probe.row_weights
+        terms = (abs(probe.array()) @ sizes[:, :-1].T).T + sizes[:, -1:] + np.abs(probe.offset)
+        squares = np.sum(weights * terms**2, where=weights > 0) / weights.sum()
+        return float(np.fmin(rough, EPSILON * len(phi) * np.sqrt(squares)))
