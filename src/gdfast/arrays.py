@@ -1,5 +1,6 @@
 """The array type used throughout, and helpers for arrays of parameters."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,8 +27,21 @@ def matvec(matrix: Array, vector: Array) -> Array:
 def cholesky(lower: Array) -> tuple[Array, float]:
     """The upper factor, in place of a lower triangle, and its least pivot: zero if it failed."""
     # LAPACK reads C order as the transpose, so our lower triangle is its upper one.
-    upper, failed = lapack.dpotrf(lower.T, overwrite_a=True, clean=False)
+    factor = lapack.dpotrf if lower.dtype == np.float64 else lapack.spotrf
+    upper, failed = factor(lower.T, overwrite_a=True, clean=False)
     return upper, 0.0 if failed else float(upper.diagonal().min(initial=1.0)) ** 2
+
+
+def raised_factor(lower: Array, jitter: float) -> Array:
+    """The upper factor, after raising the diagonal by `jitter` of itself, or more if it must."""
+    raised = np.einsum("ii->i", lower)
+    while math.isfinite(jitter):
+        raised *= 1.0 + jitter
+        upper, pivot = cholesky(lower.copy())
+        if pivot:
+            return upper
+        jitter *= 100.0
+    raise ValueError("X has values too large or too small for float64; rescale them")
 
 
 def first_row(flags: Array) -> int:

@@ -83,7 +83,10 @@ def gradient(
         theta = inputs.as_numbers("theta", theta)
         parameters = np.zeros((n_outputs, rows.n_columns + 1))
         parameters[:, :-1] = inputs.as_parameters("theta", theta, (n_outputs, rows.n_columns))
-        result = rows.sums(loss, parameters).gradient[:, :-1] / rows.weights.total
+        sums = (rows.single_precision_sums if theta.dtype == np.float32 else rows.sums)(
+            loss, parameters
+        )
+        result = sums.gradient[:, :-1] / rows.weights.total
         result = result.astype(np.result_type(rows.dtype, theta), copy=False)
     if not np.isfinite(result).all():
         rows.check_finite()

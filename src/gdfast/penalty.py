@@ -80,6 +80,11 @@ class Penalty:
     def vectors(self) -> tuple[Array, Array, Array, Array]:
         return self.l1, self.l2, self.lower, self.upper
 
+    def values(self, theta: Array, factor: float = 1.0) -> Array:
+        """The `value` of each output, at `factor` times theta."""
+        absolute = np.einsum("cj,j->c", np.abs(theta), self.l1) if self.has_l1 else 0.0
+        return factor * (absolute + 0.5 * factor * np.einsum("cj,cj,j->c", theta, theta, self.l2))
+
     @cached_property
     def unpenalized(self) -> Array:
         """The columns without L1 or L2, the intercept's among them."""

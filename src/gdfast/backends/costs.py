@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+#: From this many outputs on, a pass multiplies matrices.
+JOINT_OUTPUTS = 4
+
 
 class Costs(NamedTuple):
     """The defaults are for dense rows in memory."""
@@ -11,6 +14,9 @@ class Costs(NamedTuple):
     #: Reading one stored entry of X, and using it for one output.
     entry: float = 0.8
     entry_per_output: float = 0.5
+    #: The latter in a matrix product, and the share of such a pass that is left in float32.
+    entry_per_joint_output: float = 0.3
+    coarse_share: float = 0.55
     #: One row's loss for one output: the squared error, and any other.
     quadratic_loss: float = 4.0
     loss: float = 20.0
@@ -44,6 +50,8 @@ class Costs(NamedTuple):
     factor_square: float = 40.0
     factor_call: float = 1e5
 
+    #: Dual ascent's visit to a row, beyond its products.
+    visit: float = 200.0
     #: One step of the interior point method beyond its factor: Python's share, and a row's.
     barrier_call: float = 1e6
     barrier_row: float = 300.0
@@ -55,7 +63,9 @@ class Costs(NamedTuple):
     def row(self, entries: float, n_outputs: int, quadratic: bool = False) -> float:
         """One row of a fused pass."""
         loss = self.quadratic_loss if quadratic else self.loss
-        return (self.entry + self.entry_per_output * n_outputs) * entries + n_outputs * loss
+        alone = min(n_outputs, JOINT_OUTPUTS - 1)
+        outputs = self.entry_per_output * alone + self.entry_per_joint_output * (n_outputs - alone)
+        return (self.entry + outputs) * entries + n_outputs * loss
 
     def moments(self, entries: float, n_columns: int, full: bool) -> float:
         """What one row's curvature adds to that, for one pair of outputs."""
@@ -73,6 +83,7 @@ DENSE = Costs()
 SPARSE = Costs(
     entry=2.0,
     entry_per_output=4.0,
+    entry_per_joint_output=1.5,
     diagonal_entry=4.0,
     gram_product=1.5,
     gram_product_per_column=1 / 400,

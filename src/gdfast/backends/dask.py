@@ -51,12 +51,20 @@ class DaskRows(Rows):
             overhead += _LAZY_BYTE_CYCLES * self._row_bytes * self.weights.n_rows
         self.costs = (DENSE if sparse_entries is None else SPARSE)._replace(pass_overhead=overhead)
 
-    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+    def sums(
+        self,
+        loss: BaseLoss,
+        theta: Array,
+        request: MomentsRequest | None = None,
+        coarse: bool = False,
+    ) -> Sums:
         self.count_passes()
         size = theta.nbytes
         if request is not None:
             size += 8 * len(request.pairs) * self.n_columns ** (2 if request.full else 1)
-        task = functools.partial(HostRows.sums, loss=loss, theta=theta, request=request)
+        task = functools.partial(
+            HostRows.sums, loss=loss, theta=theta, request=request, coarse=coarse
+        )
         fan_in = min(max(_MERGE_BYTES // size, 2), WIDEST_MERGE)
         return self._chunks.reduce(self._chunks.each(task), Sums.plus, fan_in)
 

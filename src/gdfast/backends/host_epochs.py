@@ -11,9 +11,11 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent, Epochs
 from gdfast.backends.matrices import DenseMatrix, Matrix, host_matrix, pad_columns
+from gdfast.backends.matrices.products import Multiplier
 from gdfast.backends.passes import fused_sums
 from gdfast.backends.responses import Responses, Weights
 from gdfast.backends.threads import fold
+from gdfast.jit.simd import padded
 from gdfast.kernels.block import compile_single_slope, compile_slopes, new_block
 from gdfast.kernels.dense import ColumnMajor, RowMajor
 from gdfast.kernels.fused import Data, Evaluation
@@ -32,6 +34,7 @@ _MISS_CYCLES, _ORDER_CYCLES = 80, 15
 _GATHER_PARTS = 5
 _MOST_BATCH_PARTS = 16
 _MOST_RECORDED = 1 << 20  # Parameters, over all the epochs of one call.
+_TILED_ROWS = 16
 _SHORT_ROW_BYTES = 160
 
 
@@ -190,10 +193,14 @@ class EpochRunner:
         worth_waking = stretch.n_rows * self.row_cycles > _WAKING_CYCLES and not self.gathers
         n_threads = min(self.matrix.n_threads, n_parts) if worth_waking else 1
         team, slopes = Team.of(n_threads, n_parts, theta), compile_slopes(descent.loss)
-        length = min(-(-self.batch_size // n_parts), self.matrix.block_length(len(theta)))
+        # Updates need the parameters by output, and a few rows would not fill a tile.
+        part_length = padded(-(-self.batch_size // n_parts))
+        tiled = not self.matrix.is_sparse and part_length >= _TILED_ROWS
+        multiplier = (self.matrix.multiplier if tiled else Multiplier)(descent.theta)
+        length = min(part_length, self.matrix.block_length(multiplier))
 
         def task(thread: int, _: int) -> None:
-            sums = team.gradients[0], team.totals[0]
+            sums = team.gradients[0], team.totals[0], multiplier.products(length)
             evaluation = Evaluation(data, slopes, theta, new_block(len(theta), length), *sums)
             mini_batch_epochs(evaluation, stretch, descent.update, descent.state, team, thread)
 

@@ -3,6 +3,7 @@
 Every sample is a `HostRows`, which is itself the back end for data in this process's memory.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -11,8 +12,9 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends import passes
-from gdfast.backends.costs import DENSE, Costs
+from gdfast.backends.costs import DENSE, JOINT_OUTPUTS, Costs
 from gdfast.backends.descent import Descent, Epochs
+from gdfast.backends.host_dual import DualMatrix
 from gdfast.backends.host_epochs import EpochRunner
 from gdfast.backends.host_newton import NewtonSteps, newton_steps
 from gdfast.backends.matrices import Matrix, host_matrix, stack_rows
@@ -23,7 +25,6 @@ from gdfast.backends.sums import Moments, MomentsRequest, Pointwise, Sums
 from gdfast.errors import check_finite
 from gdfast.kernels import block as blocks
 from gdfast.kernels.dense import RowMajor
-from gdfast.kernels.dual import Dual, dual_sweep
 from gdfast.losses import BaseLoss, SquaredError
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ T = TypeVar("T")
 #: The most memory that a copy of some rows or some columns may take.
 COPY_BYTES = 128 << 20
 _PIECES_PER_COPY = 32
+#: Rows that show the size of a score's terms, and how far those may exceed a slope in float32.
+_FEW_ROWS, _MOST_CANCELLED = 16, 1e3
 _LEAST_STRIDE = 4  # Between rows that are sampled in place.
 
 
@@ -47,8 +50,17 @@ class Rows(ABC):
     _n_passes = 0
 
     @abstractmethod
-    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
-        """One fused pass. NaN or infinity in X must leave the gradient not finite."""
+    def sums(
+        self,
+        loss: BaseLoss,
+        theta: Array,
+        request: MomentsRequest | None = None,
+        coarse: bool = False,
+    ) -> Sums:
+        """One fused pass. NaN or infinity in X must leave the gradient not finite.
+
+        A `coarse` one may multiply float32 rows in float32, where that is faster.
+        """
 
     @abstractmethod
     def sample(self, count: int) -> "HostRows":
@@ -70,6 +82,16 @@ class Rows(ABC):
     def n_passes(self) -> int:
         """How often all rows have been read."""
         return self._n_passes
+
+    def has_coarse_passes(self, n_outputs: int) -> bool:
+        """Whether a `coarse` pass is any different."""
+        return (
+            self.dtype == np.float32 and self.sparse_entries is None and n_outputs >= JOINT_OUTPUTS
+        )
+
+    def single_precision_sums(self, loss: BaseLoss, theta: Array) -> Sums:
+        """For a result in float32: `coarse`, where that can be seen to lose few of its digits."""
+        return self.sums(loss, theta)
 
     def count_passes(self, count: int = 1) -> None:
         """A solver calls this only for its passes over a copy of all the rows."""
@@ -158,7 +180,7 @@ class HostRows(IndexedRows):
 
     def __init__(self, matrix: Matrix, responses: Responses) -> None:
         super().__init__(matrix, responses)
-        self.y, self.costs = responses.y, matrix.costs
+        self.y, self.costs, self.n_threads = responses.y, matrix.costs, matrix.n_threads
         self.sparse_entries = matrix.row_entries if matrix.is_sparse else None
 
     @classmethod
@@ -175,11 +197,29 @@ class HostRows(IndexedRows):
         """It broadcasts against [output, row]."""
         return 0.0 if self.responses.offset is None else self.responses.offset.T
 
-    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+    def sums(
+        self,
+        loss: BaseLoss,
+        theta: Array,
+        request: MomentsRequest | None = None,
+        coarse: bool = False,
+    ) -> Sums:
         self.count_passes()
         if request is None:
-            return passes.fused_sums(self.matrix, self.responses, loss, theta)
+            return passes.fused_sums(self.matrix, self.responses, loss, theta, coarse=coarse)
         return passes.sums_with_moments(self.matrix, self.responses, loss, theta, request)
+
+    def single_precision_sums(self, loss: BaseLoss, theta: Array) -> Sums:
+        if self.has_coarse_passes(len(theta)):
+            sums, few = (
+                self.sums(loss, theta, coarse=True),
+                self.array()[:: len(self.y) // _FEW_ROWS + 1],
+            )
+            terms = np.einsum("cj,j->c", np.abs(theta[:, :-1]), np.abs(few).max(axis=0))
+            slope = math.sqrt(sums.squared_slope / (len(theta) * self.weights.total))
+            if terms.max() < _MOST_CANCELLED * slope and np.isfinite(sums.gradient).all():
+                return sums
+        return self.sums(loss, theta)
 
     def map(self, task: Callable[["HostRows"], T]) -> list[T]:
         self.count_passes()
@@ -196,9 +236,8 @@ class HostRows(IndexedRows):
         self.count_passes(steps.n_passes)
         return steps
 
-    def dual_sweep(self, dual: Dual, order: Array) -> None:
-        """Dual coordinate ascent on the listed rows, which must not be stored by columns."""
-        dual_sweep(self.matrix.layout, dual, order)
+    def for_dual_ascent(self, center: Array, units: Array) -> DualMatrix:
+        return DualMatrix(self.matrix, self.responses, center, units)
 
     # Other rows made from these
 
@@ -209,8 +248,21 @@ class HostRows(IndexedRows):
         stride, by_rows = len(self.y) // count, isinstance(self.matrix.layout, RowMajor)
         if stride < _LEAST_STRIDE or self.weights.n_rows < len(self.y) or not by_rows:
             return self.sample(count)
-        rows = slice(0, stride * count, stride)
-        return self.with_array(self.matrix.X[rows], self.responses.take(rows))
+        return self._sliced(slice(0, stride * count, stride), self.n_threads)
+
+    def in_strides(self, count: int) -> "HostRows":
+        """At least `count` evenly spaced rows or, where those would have to be copied, a sample."""
+        stride = len(self.y) // count
+        if stride > 1 and not isinstance(self.matrix.layout, RowMajor):
+            return self.sample(min(count, self.largest_sample()))
+        return self._sliced(slice(0, None, stride), self.n_threads) if stride > 1 else self
+
+    def between(self, start: int, stop: int) -> "HostRows":
+        """For one thread. Dense rows are not copied."""
+        return self._sliced(slice(start, stop), 1)
+
+    def _sliced(self, rows: slice, n_threads: int) -> "HostRows":
+        return HostRows(host_matrix(self.matrix.X[rows], n_threads), self.responses.take(rows))
 
     def take(self, rows: Array) -> "HostRows":
         return self.with_array(*self.arrays(rows))
@@ -240,13 +292,13 @@ class HostRows(IndexedRows):
         whole = columns is None or len(columns) == self.n_columns
         return self.matrix.X if whole else self.matrix.take_columns(columns)  # type: ignore[arg-type]
 
-    def product(self, theta: Array) -> Array:
+    def product(self, theta: Array, coarse: bool = False) -> Array:
         """x·w + b."""
-        return self.matrix.scores(theta).T
+        return self.matrix.scores(theta, coarse=coarse).T
 
-    def scores(self, theta: Array) -> Array:
+    def scores(self, theta: Array, coarse: bool = False) -> Array:
         """x·w + b + offset."""
-        scores = self.product(theta)
+        scores = self.product(theta, coarse)
         return scores if self.responses.offset is None else scores + self.offset
 
     def transposed_product(self, factors: Array) -> Array:

@@ -62,12 +62,18 @@ class StreamedMatrix:
 class StreamedRows(IndexedRows):
     matrix: StreamedMatrix
 
-    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+    def sums(
+        self,
+        loss: BaseLoss,
+        theta: Array,
+        request: MomentsRequest | None = None,
+        coarse: bool = False,
+    ) -> Sums:
         self.count_passes()
         # Every piece fills a Gram matrix of its own, which must not outweigh its rows.
         least_rows = self.n_columns if request and request.full else 1
         return self.matrix.fold_pieces(
-            lambda rows: self._read(rows).sums(loss, theta, request), Sums.plus, least_rows
+            lambda rows: self._read(rows).sums(loss, theta, request, coarse), Sums.plus, least_rows
         )
 
     def take(self, rows: Array) -> HostRows:

@@ -11,13 +11,15 @@ from gdfast.arrays import Array
 from gdfast.estimators import probabilities, tables
 from gdfast.estimators.base import LinearClassifier, LinearRegressor, best_codes, estimator
 from gdfast.estimators.labels import Labels, sorted_classes
-from gdfast.estimators.steps import names_a_step
+from gdfast.estimators.steps import names_a_method, names_a_step
 from gdfast.estimators.training import SGDModel, Task
 from gdfast.loading.labels import as_labels
 from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, LogLoss, ModifiedHuber, Multinomial
 from gdfast.optimizers import Optimizer
 from gdfast.schedules import Schedule
 
+#: Classes are fitted in groups that have so many scores and coefficients, and fill whole vectors.
+_GROUP_ENTRIES, _GROUP_STEP = 5_000_000, 16
 _ALL = slice(None)
 _INVERSE_LINKS: dict[type, Callable[[Array], Array]] = {
     LogLoss: probabilities.logistic_against_rest,
@@ -247,7 +249,17 @@ class SGDClassifier(LinearClassifier, SGDModel):
         loss = self._loss_for(labels)
         start = self._start(table, len(_positives(labels)), coef_init, intercept_init)
         split = self._split(table, labels.codes, "StratifiedShuffleSplit")
-        self._train(table, self._tasks(labels, sample_weight, loss), loss, start, split)
+        apart = names_a_step(self) or names_a_method(self) or split or self.class_weight
+        local = table.is_local and not loading.uses_gpu(table.X, self.device)
+        size = (
+            max(_GROUP_ENTRIES // max(table.X.shape) // _GROUP_STEP, 1) * _GROUP_STEP
+            if local
+            else 1
+        )
+        tasks = self._tasks(
+            labels, sample_weight, loss, 1 if apart or type(loss) is losses.Perceptron else size
+        )
+        self._train(table, tasks, loss, start, split)
         self.classes_ = labels.classes
         return self
 
@@ -283,7 +295,9 @@ class SGDClassifier(LinearClassifier, SGDModel):
             )
         labels = Labels.of(y, self._stream_classes(classes))
         loss = self._loss_for(labels)
-        tasks = self._tasks(labels, sample_weight, loss, together=not names_a_step(self))
+        tasks = self._tasks(
+            labels, sample_weight, loss, 1 if names_a_step(self) else len(labels.classes)
+        )
         self._partial_fit(table, tasks, loss, len(_positives(labels)))
         self.classes_ = labels.classes
         return self
@@ -312,17 +326,21 @@ class SGDClassifier(LinearClassifier, SGDModel):
         return LogLoss() if isinstance(loss, Multinomial) and len(labels.classes) == 2 else loss
 
     def _tasks(
-        self, labels: Labels, sample_weight: Any, loss: BaseLoss, together: bool = False
+        self, labels: Labels, sample_weight: Any, loss: BaseLoss, group_size: int
     ) -> Iterator[Task]:
+        """Classes against the rest come in groups, which share their weights."""
         # scikit-learn's algorithm balances the classes by their counts, whatever the rows weigh.
         counted = None if names_a_step(self) else sample_weight
         class_weights = labels.class_weights(self.class_weight, counted)
         codes, positives = np.arange(len(labels.classes)), _positives(labels)
         if isinstance(loss, Multinomial):
             yield Task(labels.codes, labels.weighted(class_weights, sample_weight), _ALL)
-        elif together or len(positives) == 1:
-            signs = labels.lookup(np.where(codes[:, None] == positives, 1.0, -1.0))
-            yield Task(signs, labels.weighted(class_weights, sample_weight), _ALL)
+        elif group_size > 1 or len(positives) == 1:
+            weights = labels.weighted(class_weights, sample_weight)
+            for first in range(0, len(positives), group_size):
+                group = slice(first, first + group_size)
+                signs = 2 * (codes[:, None] == positives[group]).astype(np.float32) - 1
+                yield Task(labels.lookup(signs), weights, group)
         else:
             for k in positives:  # A class's weight counts only against the rest, not among them.
                 own = None if class_weights is None else np.where(codes == k, class_weights, 1.0)

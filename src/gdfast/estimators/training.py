@@ -1,7 +1,7 @@
 """How the SGD estimators train: to the optimum, by a named step, or on a stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from gdfast.estimators.tables import Table
 from gdfast.loading import Dataset, inputs
 from gdfast.losses import BaseLoss, BinaryLoss, Multinomial, SquaredError
 from gdfast.penalty import Penalty
+from gdfast.solvers import automatic
+from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.patience import PatientMonitor
 
 _LOSSES_WITH_EPSILON: dict[str, Callable[[float], BaseLoss]] = {
@@ -116,15 +118,41 @@ class SGDModel(Sparsifiable, ABC):
             if split is not None:
                 score = self._validator(table.X[split[1]], task.take(split[1]))
                 task = task.take(split[0])
-            dataset = self._load(training, task.y, task.weights, loss)
             own_start = None if start is None else start[task.outputs]
-            fit, progress = self._run(dataset, loss, steps, own_start, score)
-            runs.append((fit, progress))
-            if steps is None and isinstance(dataset.rows, HostRows):  # Elsewhere a sample is dear.
-                with np.errstate(all="ignore"):
-                    summary = online.summarize(dataset.rows, fit.theta, loss, penalty, summary)
+            for dataset, outputs in self._apart(
+                self._load(training, task.y, task.weights, loss), loss
+            ):
+                fit, progress = self._run(
+                    dataset,
+                    loss,
+                    steps,
+                    own_start if own_start is None else own_start[outputs],
+                    score,
+                )
+                runs.append((fit, progress))
+                if steps is None and isinstance(
+                    dataset.rows, HostRows
+                ):  # Elsewhere a sample is dear.
+                    with np.errstate(all="ignore"):
+                        summary = online.summarize(dataset.rows, fit.theta, loss, penalty, summary)
         self._set_fitted(table, Fit.joined([fit for fit, _ in runs]), stacklevel=4)
         self._save_state([progress for _, progress in runs], None, tuple(summary or ()))
+
+    def _apart(self, dataset: Dataset, loss: BaseLoss) -> Iterator[tuple[Dataset, slice]]:
+        """Classes that would gain nothing by sharing their passes are solved one by one."""
+        rows, whole = dataset.rows, [(dataset, slice(None))]
+        if not (isinstance(loss, BinaryLoss) and isinstance(rows, HostRows) and rows.n_targets > 1):
+            return iter(whole)
+        with np.errstate(all="ignore"):
+            problem = Problem.of(
+                rows, loss, self._penalty(), bool(self.fit_intercept), rows.n_targets
+            )
+            if automatic.shares_sweeps(problem):
+                return iter(whole)
+        return (
+            (dataset._replace(rows=rows.select_target(c), n_outputs=1), slice(c, c + 1))
+            for c in range(rows.n_targets)
+        )
 
     def _validator(self, X: Any, held_out: Task) -> Callable[[Array], float]:
         if held_out.weights is not None and not held_out.weights.any():

@@ -47,6 +47,12 @@ def inline(function: Function) -> Function:
     return function
 
 
+def shared(function: Function) -> Function:
+    """Like `inline`, for long code that a kernel calls from several places."""
+    register_jitable(**{**INLINE_FLAGS, "forceinline": False})(function)
+    return function
+
+
 def inline_reduction(function: Function) -> Function:
     """Like `inline`, for a loop whose sums may be reordered so that it vectorises."""
     register_jitable(**{**INLINE_FLAGS, **_REORDERED_SUMS})(function)

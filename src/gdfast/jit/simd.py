@@ -24,8 +24,9 @@ from gdfast.arrays import Array
 LANES = 8
 LINE_BYTES = 64  # Of the cache.
 _FEATURES = numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()
+HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES
 #: Running sums that keep the processor busy and still fit its registers. No result depends on it.
-TILE_ROWS = 8 if "+avx512f" in _FEATURES else 4
+TILE_ROWS = 8 if HAS_WIDE_REGISTERS else 4
 _INT32 = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
@@ -58,18 +59,19 @@ _define_operator(operator.add, "fadd")
 _define_operator(operator.iadd, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
-def padded(count: int) -> int:
+def padded(count: int, lanes: int = LANES) -> int:
     """Round `count` up to whole vectors."""
-    return -(-count // LANES) * LANES
+    return -(-count // lanes) * lanes
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> Array:
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """Zeros that start on a cache line. A vector across two lines takes twice as long to move."""
     size = math.prod(shape)
-    spare = np.zeros(size + LANES)
-    start = -spare.ctypes.data % LINE_BYTES // 8
+    spare = np.zeros(size + 2 * LANES, dtype)
+    start = -spare.ctypes.data % LINE_BYTES // spare.itemsize
     return spare[start : start + size].reshape(shape)
 
 
@@ -88,17 +90,17 @@ def element_pointer(
     return builder.gep(array.data, [position])
 
 
-def _shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, _INT32(0))
-    return _shuffle(builder, first, first, [0] * LANES)
+def broadcast(builder: Any, scalar: Any, count: int = LANES) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, count)(None), scalar, _INT32(0))
+    return shuffle(builder, first, first, [0] * count)
 
 
 def _leading_lanes(builder: Any, count: Any) -> Any:
-    counts = _splat(builder, builder.trunc(count, _INT32))
+    counts = broadcast(builder, builder.trunc(count, _INT32))
     return builder.icmp_signed("<", counts.type(list(range(LANES))), counts)
 
 
@@ -106,9 +108,43 @@ def _widen(builder: Any, lanes: Any) -> Any:
     return lanes if lanes.type == _DOUBLES else builder.fpext(lanes, _DOUBLES)
 
 
-def _as_vector_pointer(context: Any, builder: Any, array_type: Any, pointer: Any) -> Any:
+def vector_pointer(
+    context: Any, builder: Any, array_type: Any, args: Any, count: Any = LANES
+) -> Any:
     lanes = ir.VectorType(context.get_data_type(array_type.dtype), LANES)
-    return builder.bitcast(pointer, lanes.as_pointer())
+    return builder.bitcast(
+        element_pointer(context, builder, array_type, args, count), lanes.as_pointer()
+    )
+
+
+def masked_load(context: Any, builder: Any, array_type: Any, args: Any, count: Any) -> Any:
+    most = count.type(LANES)
+    read = builder.select(builder.icmp_signed("<", count, most), count, most)
+    pointer = vector_pointer(context, builder, array_type, args, read)
+    zeros = pointer.type.pointee(None)
+    operands = [pointer, _INT32(1), _leading_lanes(builder, read), zeros]
+    function = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(zeros.type, [operand.type for operand in operands]),
+        f"llvm.masked.load.v{LANES}f{array_type.dtype.bitwidth}.p0",
+    )
+    return builder.call(function, operands)
+
+
+def hidden(builder: Any, counter: Any) -> Any:
+    nothing = ir.FunctionType(counter.type, [counter.type])
+    return builder.asm(nothing, "", "=r,0", [counter], side_effect=False)
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+    function = cgutils.get_or_insert_function(
+        builder.module,
+        ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32]),
+        "llvm.prefetch.p0",
+    )
+    for_reading, keep_in_all_levels, data_cache = _INT32(0), _INT32(3), _INT32(1)
+    builder.call(function, [pointer, for_reading, keep_in_all_levels, data_cache])
 
 
 @intrinsic
@@ -117,18 +153,13 @@ def opaque(typing_context: Any, counter: Any) -> Any:
 
     Unrolled loops take longer to compile, and on short rows to enter, than they save.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        nothing = ir.FunctionType(args[0].type, [args[0].type])
-        return builder.asm(nothing, "", "=r,0", args, side_effect=False)
-
-    return types.intp(types.intp), generate
+    return types.intp(types.intp), lambda context, builder, _, args: hidden(builder, args[0])
 
 
 @intrinsic
 def splat(typing_context: Any, scalar: Any) -> Any:
     """Put `scalar` in every lane."""
-    return _vector(types.float64), lambda context, builder, _, args: _splat(builder, args[0])
+    return _vector(types.float64), lambda context, builder, _, args: broadcast(builder, args[0])
 
 
 @intrinsic
@@ -166,8 +197,7 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
     """Read a vector's worth of elements."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = element_pointer(context, builder, array, args, LANES)
-        pointer = _as_vector_pointer(context, builder, array, pointer)
+        pointer = vector_pointer(context, builder, array, args)
         return _widen(builder, builder.load(pointer, align=1))
 
     return _vector(array, types.intp), generate
@@ -178,18 +208,7 @@ def load_first(typing_context: Any, array: Any, position: Any, count: Any) -> An
     """Read `count` elements, or a vector's worth if fewer, and leave zero in the other lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        most = args[2].type(LANES)
-        read = builder.select(builder.icmp_signed("<", args[2], most), args[2], most)
-        pointer = element_pointer(context, builder, array, args, read)
-        pointer = _as_vector_pointer(context, builder, array, pointer)
-        zeros = pointer.type.pointee(None)
-        operands = [pointer, _INT32(1), _leading_lanes(builder, args[2]), zeros]
-        masked_load = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(zeros.type, [operand.type for operand in operands]),
-            f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0",
-        )
-        return _widen(builder, builder.call(masked_load, operands))
+        return _widen(builder, masked_load(context, builder, array, args, args[2]))
 
     return _vector(array, types.intp, types.intp), generate
 
@@ -199,8 +218,7 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     """Write a vector to a float64 array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = element_pointer(context, builder, array, args, LANES)
-        builder.store(args[2], _as_vector_pointer(context, builder, array, pointer), align=1)
+        builder.store(args[2], vector_pointer(context, builder, array, args), align=1)
 
     return types.void(array, types.intp, _vector), generate
 
@@ -232,16 +250,49 @@ def weigh(typing_context: Any, values: Any, weights: Any) -> Any:
     return _vector(values, weights), generate
 
 
+@intrinsic
+def choose(typing_context: Any, left: Any, right: Any, greater: Any, otherwise: Any) -> Any:
+    """In each lane, `greater` if left > right, and else `otherwise`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
+
+    return _vector(_vector, _vector, _vector, _vector), generate
+
+
+@intrinsic
+def lanes_above(typing_context: Any, left: Any, right: Any) -> Any:
+    """A bit for each lane in which left > right."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(_vector, _vector), generate
+
+
+@intrinsic
+def only_lanes(typing_context: Any, vector: Any, bits: Any) -> Any:
+    """Zero where a lane's bit is."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = ir.VectorType(ir.IntType(1), LANES)
+        mask = builder.bitcast(builder.trunc(args[1], ir.IntType(LANES)), flags)
+        return builder.select(mask, args[0], _DOUBLES(None))
+
+    return _vector(_vector, types.int64), generate
+
+
 def _fold(builder: Any, left: Any, right: Any, span: int) -> Any:
     """Halve the lanes of two vectors side by side, by adding those that lie `span` apart."""
     lanes = [lane for lane in range(2 * left.type.count) if not lane & span]
-    first, second = (_shuffle(builder, left, right, [i + by for i in lanes]) for by in (0, span))
+    first, second = (shuffle(builder, left, right, [i + by for i in lanes]) for by in (0, span))
     return builder.fadd(first, second)
 
 
 def _halves(builder: Any, vector: Any) -> list[Any]:
     half = vector.type.count // 2
-    return [_shuffle(builder, vector, vector, [*range(at, at + half)]) for at in (0, half)]
+    return [shuffle(builder, vector, vector, [*range(at, at + half)]) for at in (0, half)]
 
 
 @intrinsic
@@ -287,7 +338,7 @@ def add_outer(typing_context: Any, tile: Any, array: Any, position: Any, vector:
         pointer = element_pointer(context, builder, array, args[1:], tile.count)
         rows, fuse = cgutils.unpack_tuple(builder, args[0]), ("contract",)
         for k, row in enumerate(rows):
-            factor = _splat(builder, builder.load(builder.gep(pointer, [_INT32(k)])))
+            factor = broadcast(builder, builder.load(builder.gep(pointer, [_INT32(k)])))
             rows[k] = builder.fadd(row, builder.fmul(factor, args[3], flags=fuse), flags=fuse)
         return context.make_tuple(builder, tile, rows)
 
@@ -299,13 +350,6 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start moving an element into the cache. A position outside the array is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(element_pointer(context, builder, array, args), cgutils.voidptr_t)
-        function = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32]),
-            "llvm.prefetch.p0",
-        )
-        for_reading, keep_in_all_levels, data_cache = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(function, [pointer, for_reading, keep_in_all_levels, data_cache])
+        emit_prefetch(builder, element_pointer(context, builder, array, args))
 
     return types.void(array, types.intp), generate

@@ -17,6 +17,7 @@ from gdfast.jit.simd import (
     aligned_zeros,
     get,
     load,
+    opaque,
     padded,
     prefetch,
     put,
@@ -30,6 +31,7 @@ from gdfast.kernels.block import CURVATURE, SCORE, WEIGHT, apply_curvatures
 from gdfast.kernels.dense import add_to
 from gdfast.kernels.fused import Data, Evaluation, add_block
 from gdfast.kernels.selection import Consecutive
+from gdfast.kernels.sparse import Csr
 
 
 class Moments(NamedTuple):
@@ -152,6 +154,19 @@ def _add_row(row: SparseRow, length: int, h: float, first: Array, second: Array)
             put(second, at, get(second, at) + weighted * get(row.values, q))
 
 
+@inline
+def _add_squares(X: Csr, start: int, count: int, moments: Moments, pair: int) -> None:
+    """For the diagonal of rows that need no centring."""
+    first, second = moments.first[pair], moments.second[pair]
+    for i in range(count):
+        begin, length = X.entries(start + i)
+        for at in range(begin, begin + length):
+            j, x = get(X.indices, opaque(at)), get(X.values, at)
+            weighted = get(moments.row_weights, i) * x
+            put(first, j, get(first, j) + weighted)
+            put(second, j, get(second, j) + weighted * x)
+
+
 @kernel
 def sparse_curvature_pass(
     evaluation: Evaluation, start: int, stop: int, moments: Moments, scratch: SparseRow
@@ -163,6 +178,9 @@ def sparse_curvature_pass(
         apply_curvatures(moments.curvatures, block, count, moments.budget)
         for pair in range(moments.pairs.shape[0]):
             _weigh_rows(moments, pair, block, count, data.X.n_columns)
+            if moments.second.shape[1] == 1 and not scratch.centered_columns.size:
+                _add_squares(data.X, first, count, moments, pair)
+                continue
             for i in range(count):
                 length = _center_row(data, first + i, moments.center, scratch)
                 h = moments.row_weights[i]

@@ -28,6 +28,7 @@ from gdfast.jit.simd import (
     store_sums,
     sum_lanes,
 )
+from gdfast.jit.tiles import address_of, pack_square
 from gdfast.kernels.selection import Four, Selection, Two
 
 Vector = Any
@@ -99,6 +100,13 @@ def _add_four(x: Array, lines: Four, later: Two, length: int, factors: Any, out:
 @inline
 def _four_values(array: Array, at: int) -> Any:
     return get(array, at), get(array, at + 1), get(array, at + 2), get(array, at + 3)
+
+
+@inline
+def _four_rows(rows: Selection, first: int, last: int) -> Four:
+    """Past the end, the last position stands in."""
+    a, b = rows.row(min(first, last)), rows.row(min(first + 1, last))
+    return a, b, rows.row(min(first + 2, last)), rows.row(min(first + 3, last))
 
 
 @inline_methods
@@ -176,12 +184,62 @@ class RowMajor(NamedTuple):
         prefetch(self.values, upcoming * self.stride + self.n_columns - 1)
         add_to(w, tail, load_first(self.values, start + tail, self.n_columns - tail) * factors)
 
+    def standardize_row(
+        self, row: int, center: Array, units: Array, out: Array, upcoming: int
+    ) -> None:
+        """Write (x - center) * units, and prefetch the row `upcoming`."""
+        start, later, tail = row * self.stride, upcoming * self.stride, _tail(self.n_columns)
+        j = 0
+        while j < tail:
+            prefetch(self.values, later + j)
+            store(out, j, (load(self.values, start + j) - load(center, j)) * load(units, j))
+            j = opaque(j + LANES)
+        prefetch(self.values, later + self.n_columns - 1)
+        x = load_first(self.values, start + tail, self.n_columns - tail)
+        store(out, tail, (x - load(center, tail)) * load(units, tail))
+
     def entries(self, row: int) -> Two:
         """Where a row's entries start in `values`, and how many there are."""
         return row * self.stride, self.n_columns
 
     def column(self, start: int, entry: int) -> int:
         return entry
+
+    def square(self, rows: Selection, first: int, count: int, j: int) -> Any:
+        """For `pack_square`: the starts and the shape of up to 8 rows, from column `j` on."""
+        a, b, c, d = _four_rows(rows, first, first + count - 1)
+        e, f, g, h = _four_rows(rows, first + 4, first + count - 1)
+        s = self.stride
+        starts = (
+            a * s + j,
+            b * s + j,
+            c * s + j,
+            d * s + j,
+            e * s + j,
+            f * s + j,
+            g * s + j,
+            h * s + j,
+        )
+        return starts, (count, self.n_columns - j)
+
+    def pack_rows(
+        self, rows: Selection, first: int, count: int, j: int, panels: Array, at: int
+    ) -> None:
+        """Copy a `square` to panels whose lines run along the rows."""
+        starts, shape = self.square(rows, first, count, j)
+        pack_square(self.values, starts, shape, panels, at, True)
+
+    def pack_columns(
+        self, rows: Selection, first: int, count: int, j: int, panels: Array, at: int
+    ) -> None:
+        starts, shape = self.square(rows, first, count, j)
+        pack_square(self.values, starts, shape, panels, at, False)
+
+    def upcoming(self, rows: Any, first: int, count: int, start: int, length: int) -> Two:
+        """An address and a count of bytes: a part of the next block, out of twice `n_columns`."""
+        size = rows.adjacent(count) * self.stride * self.values.itemsize
+        address = address_of(self.values, (rows.row(first) + count) * self.stride)
+        return address + size * start // (2 * self.n_columns), size * length // (2 * self.n_columns)
 
     def pack(self, first: int, count: int, center: Array, panels: Array) -> None:
         """Copy consecutive rows, less `center`, into panels[column // 8, row, column % 8]."""
@@ -240,6 +298,25 @@ class ColumnMajor(NamedTuple):
             for k in range(min(4, self.n_columns - j)):
                 put(gradient, j + k, get(gradient, j + k) + sum_lanes(dots[k]))
             j += 4
+
+    def square(self, first: int, count: int, j: int) -> Any:
+        starts = self.four_columns(j, first) + self.four_columns(j + 4, first)
+        return starts, (self.n_columns - j, count)
+
+    def pack_rows(
+        self, rows: Selection, first: int, count: int, j: int, panels: Array, at: int
+    ) -> None:
+        starts, shape = self.square(first, count, j)
+        pack_square(self.values, starts, shape, panels, at, False)
+
+    def pack_columns(
+        self, rows: Selection, first: int, count: int, j: int, panels: Array, at: int
+    ) -> None:
+        starts, shape = self.square(first, count, j)
+        pack_square(self.values, starts, shape, panels, at, True)
+
+    def upcoming(self, rows: Any, first: int, count: int, start: int, length: int) -> Two:
+        return address_of(self.values, 0), 0
 
     def pack(self, first: int, count: int, center: Array, panels: Array) -> None:
         for j in range(self.n_columns):

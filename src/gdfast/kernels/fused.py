@@ -1,7 +1,6 @@
 """The fused pass: scores, loss and gradient from one reading of X.
 
-Parameters are theta[output, column], with the intercept after the last column and then zeros up to
-whole vectors. Gradients have the same shape.
+Parameters and gradients are laid out as their `Products` say, with zeros up to whole vectors.
 """
 
 import math
@@ -14,11 +13,9 @@ from gdfast.jit.formulas import Compiled
 from gdfast.jit.policy import inline, kernel
 from gdfast.jit.simd import LANES, get, load, prefetch, put, splat, store, sum_lanes, weigh
 from gdfast.kernels.block import CURVATURE, SCORE, SLOPE, TARGET, VALUE, WEIGHT, apply
-from gdfast.kernels.dense import ColumnMajor, RowMajor, add_to
+from gdfast.kernels.dense import add_to
+from gdfast.kernels.products import ByOutput, Products
 from gdfast.kernels.selection import Selection
-from gdfast.kernels.sparse import Csr
-
-Matrix = RowMajor | ColumnMajor | Csr
 
 #: The entries of `totals`: weighted sums of the loss and of its squared derivative.
 LOSS, SQUARED_SLOPE = range(2)
@@ -28,7 +25,7 @@ _ROWS_AHEAD = 48
 
 
 class Data(NamedTuple):
-    X: Any  # A `Matrix`. Each kernel takes the kinds that have the methods it calls.
+    X: Any  # A layout. Each kernel takes the kinds that have the methods it calls.
     y: Array  # [row, target]
     weights: Array  # Empty when every row weighs 1.
     offset: Array = NO_OFFSET  # [row, output], or one column for all outputs.
@@ -49,6 +46,7 @@ class Evaluation(NamedTuple):
     block: Array
     gradient: Array
     totals: Array
+    products: Products = ByOutput()
 
 
 @inline
@@ -58,9 +56,11 @@ def _fetch_table(table: Array, rows: Selection, first: int, count: int, plane: A
     if width == 1:
         rows.fetch(table, first, count, plane.shape[1], plane[0])
     else:
-        for i in range(count):
+        for start in range(0, count, LANES):  # A few rows at a time, so both sides stay in cache.
             for c in range(min(width, len(plane))):
-                plane[c, i] = get(table, rows.row(first + i) * width + c)
+                for i in range(start, start + LANES):
+                    at = rows.row(first + min(i, count - 1)) * width + c
+                    put(plane, c * plane.shape[1] + i, get(table, at))
 
 
 @inline
@@ -86,16 +86,15 @@ def _fetch_responses(data: Data, rows: Selection, first: int, count: int, block:
 @inline
 def add_block(evaluation: Evaluation, rows: Selection, first: int, count: int) -> None:
     """Add one block of rows to the sums."""
-    data, loss, theta, block, gradient, totals = evaluation
+    data, loss, theta, block, gradient, totals, products = evaluation
     _fetch_responses(data, rows, first, count, block)
-    for c in range(theta.shape[0]):
-        data.X.score(rows, first, count, theta[c], block[SCORE, c])
-        if data.offset.size:
-            offsets = block[_OFFSET, min(c, data.offset.shape[1] - 1)]
-            for i in range(0, count, LANES):
-                add_to(block[SCORE, c], i, load(offsets, i))
+    products.score(data.X, rows, first, count, theta, block[SCORE])
+    for c in range(block.shape[1] if data.offset.size else 0):
+        offsets = block[_OFFSET, min(c, data.offset.shape[1] - 1)]
+        for i in range(0, count, LANES):
+            add_to(block[SCORE, c], i, load(offsets, i))
     apply(loss, block, count)
-    for c in range(theta.shape[0]):
+    for c in range(block.shape[1]):
         values, slopes, weights = block[VALUE, c], block[SLOPE, c], block[WEIGHT, 0]
         value_sum = slope_sum = square_sum = splat(0.0)
         i = 0
@@ -107,10 +106,11 @@ def add_block(evaluation: Evaluation, rows: Selection, first: int, count: int) -
             slope_sum += weighted_slope
             square_sum += weigh(slope * slope, weight)
             i += LANES
-        data.X.accumulate(rows, first, count, slopes, gradient[c])
-        gradient[c, data.X.n_columns] += sum_lanes(slope_sum)
+        intercept = products.position(gradient, c, data.X.n_columns)
+        put(gradient, intercept, get(gradient, intercept) + sum_lanes(slope_sum))
         totals[LOSS] += sum_lanes(value_sum)
         totals[SQUARED_SLOPE] += sum_lanes(square_sum)
+    products.accumulate(data.X, rows, first, count, block[SLOPE], gradient)
 
 
 @kernel
@@ -123,15 +123,22 @@ def fused_pass(evaluation: Evaluation, rows: Selection, start: int, stop: int) -
 
 @kernel
 def score_pass(
-    X: Matrix, rows: Selection, start: int, stop: int, theta: Array, scores: Array, out: Array
+    X: Any,
+    products: Products,
+    theta: Array,
+    scores: Array,
+    out: Array,
+    rows: Selection,
+    start: int,
+    stop: int,
 ) -> bool:
-    """Write out[row, output], a block of `scores.size` rows at a time. True if all are finite."""
-    finite, n_outputs = True, theta.shape[0]
-    for first in range(start, stop, scores.size):
-        count = min(scores.size, stop - first)
+    """Write out[row, output], a block of scores[output, row] at a time. True if all are finite."""
+    finite, (n_outputs, length) = True, scores.shape
+    for first in range(start, stop, length):
+        count = min(length, stop - first)
+        products.score(X, rows, first, count, theta, scores)
         for c in range(n_outputs):
-            X.score(rows, first, count, theta[c], scores)
             for i in range(count):
-                put(out, rows.row(first + i) * n_outputs + c, get(scores, i))
-                finite &= math.isfinite(get(scores, i))
+                put(out, rows.row(first + i) * n_outputs + c, get(scores[c], i))
+                finite &= math.isfinite(get(scores[c], i))
     return finite

@@ -116,7 +116,7 @@ def mini_batch_epochs(
 
     Each part's sums stand in for the evaluation's own.
     """
-    data, loss, theta, block, _, _ = evaluation
+    data, loss, theta, block, _, _, products = evaluation
     n_parts, n_batches, leads = len(team.totals), stretch.rates.shape[1], thread == 0
     own_start, own_stop = (
         thread * n_parts // team.n_threads,
@@ -141,7 +141,7 @@ def mini_batch_epochs(
                 moves_on = part == own_stop - 1 and first + count == end
                 skip = stop - end + own_start * part_length if moves_on else 0
                 rows = Listed(stretch.rows.rows, skip + count - block.shape[2])
-                sums = (team.gradients[part], team.totals[part])
+                sums = (team.gradients[part], team.totals[part], products)
                 add_block(Evaluation(data, loss, theta, block, *sums), rows, first, count)
                 first += count
             release(team.flags, part * _LINE + _DONE, number)

@@ -20,6 +20,10 @@ class Consecutive(NamedTuple):
     def row(self, position: int) -> int:
         return position
 
+    def adjacent(self, count: int) -> int:
+        """How many of the next `count` positions are known to be the next rows in memory."""
+        return count
+
     def four_starts(self, position: int, stride: int) -> Four:
         """Where the rows at four positions start in memory."""
         start = position * stride
@@ -83,6 +87,9 @@ class Listed(NamedTuple):
 
     def row(self, position: int) -> int:
         return get(self.rows, position)
+
+    def adjacent(self, count: int) -> int:
+        return 0
 
     def upcoming(self, position: int) -> int:
         return get(self.rows, min(position + self.lead, self.rows.size - 1))

@@ -14,6 +14,7 @@ from gdfast.kernels import stepping
 from gdfast.kernels.coordinates import sweep_coordinates
 from gdfast.kernels.curvature import Moments, add_dense_rows
 from gdfast.kernels.fused import LOSS, SQUARED_SLOPE, Data, Evaluation
+from gdfast.kernels.products import ByOutput
 
 _TRUSTED_PIVOT = 1e-6
 _MAX_SWEEPS, _NEGLIGIBLE_GAIN = 1000, 1e-19
@@ -81,7 +82,7 @@ def _evaluate(
         held.curvatures, damping, budget / objective.per_weight,
         held.pairs, held.center, held.first, held.second, held.row_weights,
     )  # fmt: skip
-    sums = scratch.gradient, scratch.totals
+    sums = scratch.gradient, scratch.totals, ByOutput(0)
     evaluation = Evaluation(objective.data, objective.loss, theta, scratch.block, *sums)
     add_dense_rows(evaluation, 0, n_rows, moments, scratch.panels)
     value = scratch.totals[LOSS] * objective.per_weight

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 from gdfast.arrays import Array
 from gdfast.jit.policy import inline, inline_methods, kernel
-from gdfast.jit.simd import get, prefetch, put
+from gdfast.jit.simd import LANES, get, load, opaque, prefetch, put, splat, store
+from gdfast.kernels.dense import add_to
 from gdfast.kernels.selection import Selection
+
+_ENTRIES_AHEAD = 16
 
 
 @inline_methods
@@ -29,14 +32,7 @@ class Csr(NamedTuple):
 
     def score(self, rows: Selection, first: int, count: int, w: Array, scores: Array) -> None:
         for i in range(count):
-            at, length = self.entries(rows.row(first + i))
-            stop = at + length
-            even, odd = get(w, self.n_columns), 0.0  # Two sums halve the chain of additions.
-            while at + 1 < stop:
-                even += self.term(at, w)
-                odd += self.term(at + 1, w)
-                at += 2
-            put(scores, i, even + odd + (self.term(at, w) if at < stop else 0.0))
+            put(scores, i, self.dot(rows.row(first + i), w, get(w, self.n_columns)))
 
     def accumulate(
         self, rows: Selection, first: int, count: int, slopes: Array, gradient: Array
@@ -48,11 +44,16 @@ class Csr(NamedTuple):
     def prefetch_start(self, row: int) -> None:
         prefetch(self.indptr, row)
 
-    def row_products(self, row: int, w: Array, upcoming: int) -> tuple[float, float]:
-        start, length = self.entries(upcoming)
-        for at in range(start, start + min(length, 128) + 8, 8):
+    def prefetch_row(self, row: int) -> None:
+        at, length = self.entries(row)
+        stop = at + min(max(length, 2 * LANES), 128) + LANES  # Short rows share one count of turns.
+        while at < stop:
             prefetch(self.values, at)
             prefetch(self.indices, at)
+            at = opaque(at + LANES)
+
+    def row_products(self, row: int, w: Array, upcoming: int) -> tuple[float, float]:
+        self.prefetch_row(upcoming)
         start, length = self.entries(row)
         dot = square = 0.0
         for at in range(start, start + length):
@@ -61,11 +62,69 @@ class Csr(NamedTuple):
             square += x * x
         return dot, square
 
+    def dot(self, row: int, w: Array, initial: float) -> float:
+        at, length = self.entries(row)
+        stop = at + length
+        even, odd = initial, 0.0  # Two sums halve the chain of additions.
+        while at + 1 < stop:
+            even += self.term(at, w)
+            odd += self.term(at + 1, w)
+            at += 2
+        return even + odd + (self.term(at, w) if at < stop else 0.0)
+
+    def squared_length(self, row: int) -> float:
+        start, length = self.entries(row)
+        square = 0.0
+        for at in range(start, start + length):
+            square += (get(self.values, at) * 1.0) ** 2
+        return square
+
     def add_row(self, row: int, factor: float, w: Array, upcoming: int) -> None:
         start, length = self.entries(row)
         for at in range(start, start + length):
             j = get(self.indices, at)
             put(w, j, get(w, j) + factor * get(self.values, at))
+
+    def prefetch_columns(self, row: int, w: Array) -> None:
+        """Of w[column, output], for a row's first entries. Its later ones prefetch each other's."""
+        start, length = self.entries(row)
+        for at in range(start, start + min(length, _ENTRIES_AHEAD)):
+            self.prefetch_column(opaque(at), w)
+
+    def prefetch_column(self, at: int, w: Array) -> None:
+        place, c = get(self.indices, at) * w.shape[1], 0
+        while c < w.shape[1]:
+            prefetch(w, place + c)
+            c = opaque(c + LANES)
+
+    def scores(self, row: int, w: Array, line: Array) -> None:
+        """Write the row times w[column, output] to a `line` of whole vectors."""
+        start, length = self.entries(row)
+        width, first, stop = w.shape[1], splat(0.0), start + length
+        for c in range(LANES, width, LANES):
+            store(line, c, first)
+        for at in range(start, stop):
+            if at + _ENTRIES_AHEAD < stop:
+                self.prefetch_column(at + _ENTRIES_AHEAD, w)
+            x, place = splat(get(self.values, at) * 1.0), get(self.indices, at) * width
+            first += x * load(w, place)  # In a register, where one sum need not wait for the last.
+            c = LANES
+            while c < width:
+                add_to(line, c, x * load(w, place + c))
+                c = opaque(c + LANES)
+        store(line, 0, first)
+
+    def add_multiples(self, row: int, line: Array, w: Array) -> None:
+        """Add the row times each of a `line` of factors to w[column, output]."""
+        start, length = self.entries(row)
+        width, first = w.shape[1], load(line, 0)
+        for at in range(start, start + length):
+            x, place = splat(get(self.values, at) * 1.0), get(self.indices, at) * width
+            add_to(w, place, x * first)
+            c = LANES
+            while c < width:
+                add_to(w, place + c, x * load(line, c))
+                c = opaque(c + LANES)
 
 
 @kernel

@@ -48,8 +48,11 @@ def scores(X: Any, theta: Array, dtype: Any, columns: Names, n_jobs: int | None 
     n_threads = thread_count(n_jobs)
     X = _checked(X, n_threads)
     inputs.check_columns(X.shape[1], theta)
-    matrix = X if isinstance(X, StreamedMatrix) else host_matrix(X, n_threads, columns)
-    return matrix.scores(theta, dtype)
+    if isinstance(X, StreamedMatrix):
+        return X.scores(theta, dtype)
+    # Coefficients that were rounded to float32 have lost as much as its products will.
+    coarse = dtype == np.float32 and np.array_equal(theta, theta.astype(np.float32))
+    return host_matrix(X, n_threads, columns).scores(theta, dtype, coarse)
 
 
 def with_offset(scores: Array, offset: Any) -> Array:

@@ -39,7 +39,13 @@ class CudaRows(IndexedRows):
         offset = 0.0 if responses.offset is None else self.gpu.upload(responses.offset)
         self.data = Data(matrix.X, responses.y, self.gpu.upload(weights), offset)
 
-    def sums(self, loss: BaseLoss, theta: Array, request: MomentsRequest | None = None) -> Sums:
+    def sums(
+        self,
+        loss: BaseLoss,
+        theta: Array,
+        request: MomentsRequest | None = None,
+        coarse: bool = False,
+    ) -> Sums:
         if request is not None and request.budget:  # Seldom wanted of more rows than a sample.
             return reduce(Sums.plus, self.map(lambda part: part.sums(loss, theta, request)))
         self.count_passes()

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import scipy
 
-from gdfast.backends.matrices.base import Matrix, pad_columns
+from gdfast.backends.matrices.base import Matrix
 from gdfast.backends.matrices.csr import CsrMatrix
 from gdfast.backends.matrices.dense import DenseMatrix
+from gdfast.backends.matrices.products import pad_columns
 
 __all__ = ["DenseMatrix", "Matrix", "host_matrix", "pad_columns", "stack_rows"]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends.costs import Costs
+from gdfast.backends.matrices.products import Multiplier
 from gdfast.backends.threads import fold
 from gdfast.jit.simd import padded
 from gdfast.kernels.curvature import Moments
@@ -16,6 +17,8 @@ from gdfast.kernels.fused import Evaluation, score_pass
 from gdfast.kernels.selection import Consecutive, Selection
 
 _BLOCK_BYTES = 48 << 10  # Two blocks, one in use and one on its way, fit any L2 cache.
+_LONGEST_BLOCK, _BLOCK_SCORES = 1024, 4096
+_PART_OVERHEADS = 100  # A part is at least this many times as long as starting it.
 _THREADED_CYCLES = 1.6e6  # Less work than this is done before a second thread has woken.
 _LONGEST_PART_CYCLES = 1e8  # Ctrl-C is noticed between parts.
 
@@ -74,12 +77,20 @@ class Matrix(ABC):
         """Among sparse columns, those that at least this share of the rows store."""
         return np.zeros(0, np.int64)
 
-    def block_length(self, n_outputs: int = 1, in_quarters: bool = False) -> int:
-        """How many rows a pass takes at a time."""
-        length = self._rows_per_block(_BLOCK_BYTES, in_quarters and n_outputs == 1)
-        return padded(min(max(length, 4), 1024, max(4096 // n_outputs, 16), max(self.n_rows, 1)))
+    def multiplier(self, theta: Array, coarse: bool = False) -> Multiplier:
+        """For `coarse` see `Rows.sums`."""
+        return Multiplier(theta)
 
-    def runs(self, start: int, stop: int) -> list[tuple[Selection, int, int]]:
+    def block_length(self, multiplier: Multiplier, in_quarters: bool = False) -> int:
+        """How many rows a pass takes at a time."""
+        return padded(
+            min(self._rows_per_block(multiplier, in_quarters), max(self.n_rows, 1)),
+            multiplier.lanes,
+        )
+
+    def runs(
+        self, multiplier: Multiplier, start: int, stop: int
+    ) -> list[tuple[Selection, int, int]]:
         """The fastest way through a run of rows, as selections with their ranges of positions."""
         return [(Consecutive(self.n_rows), start, stop)]
 
@@ -91,33 +102,34 @@ class Matrix(ABC):
         if cycles < max(_THREADED_CYCLES, 8 * cycles_per_part):
             return 1
         # More parts suit more cores, but each costs a call from Python and sums of its own.
-        count = min(math.sqrt(2 * cycles / _THREADED_CYCLES), cycles / (40 * cycles_per_part + 1))
-        least = math.ceil(cycles / (2 * _LONGEST_PART_CYCLES + 80 * cycles_per_part))
+        count = min(
+            math.sqrt(2 * cycles / _THREADED_CYCLES),
+            cycles / (_PART_OVERHEADS * cycles_per_part + 1),
+        )
+        least = math.ceil(
+            cycles / (2 * _LONGEST_PART_CYCLES + 2 * _PART_OVERHEADS * cycles_per_part)
+        )
         return 2 * max(int(count / 2), least)
 
-    def scores(self, theta: Array, dtype: Any = np.float64) -> Array:
+    def scores(self, theta: Array, dtype: Any = np.float64, coarse: bool = False) -> Array:
         """x·w + b for each [row, output]. Raises a ValueError if X is not finite."""
         out = np.empty((self.n_rows, len(theta)), dtype)
-        theta, length = pad_columns(theta), self.block_length(len(theta), in_quarters=True)
+        multiplier = self.multiplier(theta, coarse)
+        length = self.block_length(multiplier, in_quarters=True)
 
         def task(start: int, stop: int) -> bool:
-            scratch = np.zeros(length)
-            finite = [
-                score_pass(self.layout, *run, theta, scratch, out) for run in self.runs(start, stop)
-            ]
-            return all(finite)
+            arrays = multiplier.products(length), multiplier.theta, np.zeros((len(theta), length))
+            runs = self.runs(multiplier, start, stop)
+            return all([score_pass(self.layout, *arrays, out, *run) for run in runs])  # noqa: C419
 
         n_parts = self.n_parts(self.n_rows * self.row_cycles(len(theta)))
         if not fold(task, self.n_rows, n_parts, self.n_threads, operator.and_):
             self.check_finite()
         return out
 
-    def _rows_per_block(self, block_bytes: int, in_quarters: bool) -> int:
-        return int(block_bytes // max(self.row_entries * self.X.dtype.itemsize, 1))
+    def _rows_per_block(self, multiplier: Multiplier, in_quarters: bool) -> int:
+        return self._rows_in(_BLOCK_BYTES, multiplier)
 
-
-def pad_columns(array: Array, width: int | None = None) -> Array:
-    """A copy with zeros after the last axis, up to `width` or else to whole vectors."""
-    result = np.zeros((*array.shape[:-1], width or padded(array.shape[-1])))
-    result[..., : array.shape[-1]] = array
-    return result
+    def _rows_in(self, n_bytes: int, multiplier: Multiplier) -> int:
+        fitting = int(n_bytes // max(self.row_entries * self.X.dtype.itemsize, 1))
+        return min(max(fitting, 4), _LONGEST_BLOCK, max(_BLOCK_SCORES // multiplier.n_outputs, 16))

@@ -1,17 +1,21 @@
 """A SciPy matrix in compressed sparse row format."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from gdfast.arrays import Array, inner
-from gdfast.backends.costs import SPARSE
+from gdfast.backends.costs import JOINT_OUTPUTS, SPARSE
 from gdfast.backends.matrices.base import ColumnStatistics, Matrix
+from gdfast.backends.matrices.products import InterleavedMultiplier, Multiplier
 from gdfast.backends.threads import fold
 from gdfast.errors import not_finite, place
 from gdfast.kernels.curvature import Moments, SparseRow, sparse_curvature_pass
 from gdfast.kernels.fused import Evaluation
 from gdfast.kernels.sparse import MALFORMED, REPEATED_COLUMN, Csr, inspect_rows
+
+_ENTRIES_PER_COLUMN = 2
 
 
 class CsrMatrix(Matrix):
@@ -24,6 +28,11 @@ class CsrMatrix(Matrix):
         self._stored = slice(self.X.nnz)  # The arrays may be longer.
         self._last_columns: tuple[Array, Any] | None = None
 
+    def multiplier(self, theta: Array, coarse: bool = False) -> Multiplier:
+        # Transposing the parameters must not outweigh the products.
+        pays = len(theta) >= JOINT_OUTPUTS and self.X.nnz > _ENTRIES_PER_COLUMN * self.n_columns
+        return (InterleavedMultiplier if pays else Multiplier)(theta)
+
     def take(self, rows: Array) -> Any:
         return self.X[rows]
 
@@ -34,7 +43,7 @@ class CsrMatrix(Matrix):
         return self._last_columns[1]
 
     def column_bytes(self, columns: Array) -> int:
-        return int(self._column_sums()[columns].sum()) * (self.X.data.itemsize + 4)
+        return int(self._column_counts[columns].sum()) * (self.X.data.itemsize + 4)
 
     def column_statistics(self) -> ColumnStatistics:
         values = self.X.data[self._stored].astype(np.float64)
@@ -42,7 +51,7 @@ class CsrMatrix(Matrix):
         return ColumnStatistics(next(sums), next(sums), self.X[:1].toarray()[0], np.inf)
 
     def full_columns(self, share: float) -> Array:
-        return np.flatnonzero(self._column_sums() >= share * self.n_rows)
+        return np.flatnonzero(self._column_counts >= share * self.n_rows)
 
     def squared_norms(self, center: Array, scale: Array) -> Array:
         X, squares = self.X.astype(np.float64), scale**2
@@ -58,6 +67,10 @@ class CsrMatrix(Matrix):
             at = int(np.argmin(finite))
             row = np.searchsorted(self.X.indptr, at, side="right") - 1
             raise not_finite("X", self.X.data[at], place(row, self.X.indices[at], self.columns))
+
+    @functools.cached_property
+    def _column_counts(self) -> Array:
+        return self._column_sums()
 
     def _column_sums(self, values: Array | None = None) -> Array:
         return np.bincount(self.X.indices[self._stored], values, self.n_columns)

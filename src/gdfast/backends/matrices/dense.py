@@ -4,18 +4,23 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gdfast.arrays import Array
-from gdfast.backends.costs import DENSE
+from gdfast.backends.costs import DENSE, JOINT_OUTPUTS
 from gdfast.backends.matrices.base import ColumnStatistics, Matrix
+from gdfast.backends.matrices.products import Multiplier, TiledMultiplier, pad_columns
 from gdfast.backends.threads import fold
 from gdfast.errors import check_finite
 from gdfast.kernels.curvature import Moments, dense_curvature_pass, new_panels
 from gdfast.kernels.dense import ColumnMajor, RowMajor
+from gdfast.kernels.dual_rows import DenseRows, measure_rows
 from gdfast.kernels.fused import Evaluation
 from gdfast.kernels.gather import gather_rows
 from gdfast.kernels.selection import Quarters, Selection
 
 _QUARTERS_BLOCK_BYTES = 5 << 10  # Short blocks keep all four streams moving.
-_FEW_ROWS = 16
+_FEW_ROWS, _COPIED_BYTES = 16, 8 << 20
+#: A block for few outputs must stay in the cache. One for many must repay reading the parameters.
+_TILED_BLOCK_BYTES = 16 << 10
+_FEW_OUTPUTS, _TILED_ROWS = 32, (48, 112)
 
 
 class DenseMatrix(Matrix):
@@ -57,7 +62,15 @@ class DenseMatrix(Matrix):
         )
 
     def squared_norms(self, center: Array, scale: Array) -> Array:
-        return (self.X - center) ** 2 @ scale**2
+        norms, standard = np.zeros(self.n_rows), (pad_columns(center), pad_columns(scale))
+
+        def task(start: int, stop: int) -> None:
+            layout = _layout(np.ascontiguousarray(self.X[start:stop]))[1]
+            measure_rows(DenseRows.of(layout, *standard), norms[start:stop])
+
+        n_parts = self.n_parts(self.n_rows * self.row_cycles())
+        fold(task, self.n_rows, max(n_parts, self.X.nbytes // _COPIED_BYTES), self.n_threads)
+        return norms
 
     def add_moments(self, evaluation: Evaluation, start: int, stop: int, moments: Moments) -> None:
         panels = new_panels(self.n_columns, len(moments.row_weights))
@@ -66,17 +79,29 @@ class DenseMatrix(Matrix):
     def check_finite(self) -> None:
         check_finite("X", self.X, self.columns)
 
-    def runs(self, start: int, stop: int) -> list[tuple[Selection, int, int]]:
-        if isinstance(self.layout, ColumnMajor):
-            return super().runs(start, stop)
+    def multiplier(self, theta: Array, coarse: bool = False) -> Multiplier:
+        if len(theta) < JOINT_OUTPUTS:
+            return Multiplier(theta)
+        return TiledMultiplier(theta, self.dtype if coarse else np.dtype(np.float64))
+
+    def runs(
+        self, multiplier: Multiplier, start: int, stop: int
+    ) -> list[tuple[Selection, int, int]]:
+        if isinstance(self.layout, ColumnMajor) or isinstance(multiplier, TiledMultiplier):
+            return super().runs(multiplier, start, stop)
         quarter, rest = divmod(stop - start, 4)
         whole: list[tuple[Selection, int, int]] = [(Quarters(start, quarter), 0, 4 * quarter)]
         return [*whole, (Quarters(stop - rest, 1), 0, rest)] if rest else whole
 
-    def _rows_per_block(self, block_bytes: int, in_quarters: bool) -> int:
+    def _rows_per_block(self, multiplier: Multiplier, in_quarters: bool) -> int:
+        if isinstance(multiplier, TiledMultiplier):
+            many = multiplier.n_outputs > _FEW_OUTPUTS or isinstance(self.layout, ColumnMajor)
+            return max(_TILED_ROWS[many], self._rows_in(_TILED_BLOCK_BYTES, multiplier))
         if isinstance(self.layout, ColumnMajor):
             return 64 if self.n_columns < 20 and self.X.itemsize == 8 else 512
-        return super()._rows_per_block(_QUARTERS_BLOCK_BYTES if in_quarters else block_bytes, False)
+        if in_quarters and multiplier.n_outputs == 1:
+            return self._rows_in(_QUARTERS_BLOCK_BYTES, multiplier)
+        return super()._rows_per_block(multiplier, in_quarters)
 
 
 def _layout(X: Array) -> tuple[Array, RowMajor | ColumnMajor]:

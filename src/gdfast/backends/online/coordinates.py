@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import Array
-from gdfast.backends.online.moments import mirrored, nonzero, raised_factor
+from gdfast.arrays import Array, raised_factor
+from gdfast.backends.online.moments import JITTER, mirrored, nonzero
 from gdfast.backends.online.pieces import Piece
 from gdfast.backends.online.state import Stream
 from gdfast.kernels.sparse import Csr
@@ -66,4 +66,4 @@ def _precision(covariance: Array, ridge: float) -> Array:
     """The inverse for scaled columns, whose variance and penalty add up to 1."""
     correlation = covariance.copy()
     np.fill_diagonal(correlation, 1.0 + ridge)
-    return mirrored(lapack.dpotri(raised_factor(correlation), overwrite_c=True)[0].T)
+    return mirrored(lapack.dpotri(raised_factor(correlation, JITTER), overwrite_c=True)[0].T)

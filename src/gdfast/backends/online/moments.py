@@ -1,12 +1,11 @@
 """The columns' moments, and algebra on their matrices, which collinear columns leave singular."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import Array, cholesky
+from gdfast.arrays import Array, raised_factor
 
 JITTER = 1e-10  # Relative to the diagonal, and well above the rounding in a sum of products.
 
@@ -52,7 +51,7 @@ class ColumnMoments(NamedTuple):
 
 def solve(matrix: Array, vectors: Array) -> Array:
     """The inverse of a matrix times each row of `vectors`."""
-    return lapack.dpotrs(raised_factor(matrix), vectors.T)[0].T
+    return lapack.dpotrs(raised_factor(matrix, JITTER), vectors.T)[0].T
 
 
 def diagonal(matrix: Array) -> Array:
@@ -62,18 +61,6 @@ def diagonal(matrix: Array) -> Array:
 
 def nonzero(variance: Array) -> Array:
     return np.where(variance > 0, variance, 1.0)
-
-
-def raised_factor(lower: Array) -> Array:
-    """The upper factor of a symmetric matrix, whose diagonal is raised until it has one."""
-    raised, jitter = diagonal(lower), JITTER
-    while math.isfinite(jitter):
-        raised *= 1.0 + jitter
-        factor, pivot = cholesky(lower.copy())
-        if pivot:
-            return factor
-        jitter *= 100.0
-    raise ValueError("X has values too large or too small for float64; rescale them")
 
 
 def mirrored(lower: Array) -> Array:

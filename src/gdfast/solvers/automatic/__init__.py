@@ -7,6 +7,7 @@ import numpy as np
 from gdfast.arrays import Array
 from gdfast.penalty import Penalty
 from gdfast.solvers.automatic import complaints, polish, routes, separation
+from gdfast.solvers.automatic.outcome import Algorithm
 from gdfast.solvers.automatic.probe import SAME_SIZE
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, Solution, StopReason
@@ -47,6 +48,11 @@ def solve(
     if not (converged or (tol is None and reason == "max_iter")):
         complaint = complaints.explain(outcome, recessions, columns, monitor.max_iter)
     return Solution(theta, objective, reason, converged, complaint)
+
+
+def shares_sweeps(problem: Problem) -> bool:
+    """Whether independent targets are sooner solved together than one by one."""
+    return routes.choose(problem) is Algorithm.DUAL_ASCENT
 
 
 def allowed_gap(problem: Problem, optimum: Solution, tol: float) -> float:

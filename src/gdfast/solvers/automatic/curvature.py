@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends import Moments, MomentsRequest
+from gdfast.backends import HostRows, Moments, MomentsRequest, blas
 from gdfast.kernels.stepping import FIRST_DAMPING, gap_scale
 from gdfast.losses import LogLinkLoss
 from gdfast.solvers.automatic import hessians
 from gdfast.solvers.automatic.active_set import ActiveSet
+from gdfast.solvers.automatic.class_metrics import ClassBlocks, SharedCovariance
 from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.lbfgs import QuasiNewton
 from gdfast.solvers.automatic.metrics import Diagonal, Factored, RowSpace
@@ -31,6 +32,10 @@ _RARE_ROW = 0.1  # The curvature of one row that a sample missed, over a typical
 _OUTDATED = 1e-3
 _STALE_DAMPING = 10.0
 _PATIENT_PASSES = 10
+#: Drawn rows are renewed once the objective has fallen by this share, after steps worth this share
+#: of the renewal, within limits.
+_DRIFT, _RENEWAL_SHARE, _LEAST_AGE, _MOST_AGE = 0.02, 0.5, 4, 8
+_SLIGHT_DRIFT = 1e-5  # That is enough once steps have cost far more than a renewal.
 
 
 @dataclass
@@ -76,10 +81,19 @@ class Curvature:
         fallen = point.value < _OUTDATED * self.source.value and self.age > 0
         return fallen and isinstance(self.problem.loss, LogLinkLoss)
 
+    def has_drifted(self, point: Point) -> bool:
+        """Whether the classes' chances have changed enough to draw their rows again."""
+        if not self.plan.shape.draws_rows:
+            return False
+        cost = self.planner.cost(self.planner.renewal(self.plan)) / self.planner.pass_cost
+        due = self.age >= min(max(_RENEWAL_SHARE * cost, _LEAST_AGE), _MOST_AGE)
+        drift = _SLIGHT_DRIFT if self.age > 2 * cost + _PATIENT_PASSES else _DRIFT
+        return due and self.source.value > (1 + drift) * point.value
+
     def replacement(self, step: Step, target: float, epochs_left: int) -> Plan | None:
         """A plan whose cost is below that of the passes that it would save."""
         planner, candidate = self.planner, self.planner.after(self.plan)
-        if candidate == self.plan and self.problem.loss.quadratic:
+        if candidate == self.plan and (self.problem.loss.quadratic or candidate.shape.draws_rows):
             return None
         cost = planner.cost(candidate) / planner.pass_cost + 1
         remaining = math.log(max(step.gap / max(target, 1e-300), 1.0)) / -math.log(self.rate)
@@ -129,6 +143,18 @@ def build(
     added, n = damping * point.typical_curvature, problem.rows.n_columns
     if plan.shape is Shape.ROW_SPACE:
         model = QuasiNewton(problem, RowSpace(problem, point, added))
+        return Curvature(planner, plan, model, damping, point), point
+    if plan.shape.draws_rows:
+        kind = ClassBlocks if plan.shape is Shape.BY_CLASS else SharedCovariance
+        rows = problem.rows
+        at_hand = rows if isinstance(rows, HostRows) else rows.sample(rows.largest_sample())
+        # Most rows have next to no curvature in most classes, and damping would bury the rest.
+        faint = min(damping, FIRST_DAMPING) * point.typical_curvature / problem.n_outputs
+        with blas.one_thread():  # Classes run side by side.
+            drawable = at_hand.in_strides(planner.drawable_rows(plan.shape))
+            model = QuasiNewton(problem, kind(problem, drawable, point.phi, faint))
+        if previous and previous.plan == plan and isinstance(previous.model, QuasiNewton):
+            model.pairs = previous.model.pairs
         return Curvature(planner, plan, model, damping, point), point
     if plan.shape is Shape.ELIMINATED:
         metric = _from_rows(problem, point.phi, added, problem.coupled)

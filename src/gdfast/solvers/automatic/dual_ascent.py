@@ -1,66 +1,93 @@
-"""Dual coordinate ascent, for a piecewise linear loss with a penalty and many columns.
+"""Dual coordinate ascent (Hsieh et al., 2008; Shalev-Shwartz and Zhang, 2013).
 
-Each row in turn gets the slope that is best for the dual problem (Hsieh et al., 2008). That is
-quick where rows are short beside the ridge or nearly orthogonal, as in text. Where the ridge is
-missing or too faint, as for the intercept and any free or dense columns, a proximal term stands in,
-whose centre follows the parameters (Rockafellar, 1976).
+Each row in turn gets the slopes that are best for the dual problem. That is quick where rows are
+short beside the ridge or nearly orthogonal, as in text, and where few rows lie near a kink.
 """
 
 import math
 
 import numpy as np
 
-from gdfast.arrays import EPSILON, Array, inner
-from gdfast.backends import Dual, HostRows, Rows, gram, pad_columns
-from gdfast.penalty import Penalty
-from gdfast.solvers.automatic import design
+from gdfast.arrays import Array
+from gdfast.backends import HostRows, Rows, Sweeps, blas
+from gdfast.kernels.stepping import gap_scale
+from gdfast.losses import BinaryLoss
+from gdfast.solvers.automatic import dual_form, duality, side_by_side
+from gdfast.solvers.automatic.dual_form import DualForm
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
-from gdfast.solvers.automatic.problem import Problem
-from gdfast.solvers.automatic.terms import Terms, of_rows
-from gdfast.solvers.monitor import Monitor, StopReason
+from gdfast.solvers.automatic.plans import Planner, Shape
+from gdfast.solvers.automatic.problem import Point, Problem
+from gdfast.solvers.automatic.proof import Prover
+from gdfast.solvers.automatic.witnesses import MARGIN, Progress
+from gdfast.solvers.monitor import Monitor
 
-_LEAST_COLUMNS, _LEAST_DENSE_COLUMNS = 500, 200  # Fewer are quickly factored.
-#: A row's squared length over the summed ridge: the most at which steps get anywhere, and what a
-#: proximal term brings it down to under L1.
-_LONGEST_ROWS, _PROXIMAL_ROWS = 1e5, 3.0
+_LEAST_COLUMNS, _LEAST_DENSE_COLUMNS = 500, 50  # Fewer are quickly factored.
+#: A row's squared length over the summed ridge: the most at which steps get anywhere, on tall dense
+#: data, and on sparse or wide, whose rows are more nearly orthogonal.
+_LONGEST_ROWS = {False: 1e5, True: 1e8}
+_FAINT_L1 = 1e-3  # Of the least that leaves every coefficient at zero.
 _MOST_FREE_COLUMNS = 100
-_BLOCK_SHARE = 0.1  # Of a row's squared length, for the dense columns.
-_ROUND_PASSES, _AMPLE_PASSES = 3, 300
-_MOST_SHRINKAGE = 10  # Sweeps over the unsettled rows that may stand for one pass.
-_PATIENCE = 30  # Rounds in which the gap must halve.
+_ROUND_PASSES, _AMPLE_PASSES = 6, 300
+_ROUNDS_PER_PASS = 3  # Rounds grow longer, so that a slow ascent still arrives.
+#: A round ends early once its rows' gap is this share of that before it, or of the wanted one.
+_ROUND_GAIN, _LAST_GAIN = 0.03, 0.25
+#: Rounds, and the factor by which they must shrink the gap: with kinks, and under a smooth loss.
+_PATIENCE = {True: (25, 2.0), False: (8, 4.0)}
 _NEAR = 1e-4  # A relative gap from which any other method would be slower still.
 _PENALTY_SCALE = 3.0
 _NEAREST = 0.1  # The share of rows that are taken to be no outliers.
-_BALANCED = 1e-12
-#: A rare column's coefficient hardly shows in the gap. So a proved regression goes on to this share
-#: of the gap, for at most this many times its rounds so far.
+#: A rare column's coefficient hardly shows in the gap. So a regression goes on to this share of
+#: the gap, for at most this many times its rounds so far.
 _SHARPER, _SHARPENING_ROUNDS = 1e-4, 2
-_ROUNDS_PER_PASS = 10  # Rounds grow longer, so that a slow ascent still arrives.
+#: A margin that is just missed costs the hinge far more than this share of the gap, by which all
+#: parameters are stretched.
+_STRETCH = 1 / 8
+_MOST_PROOFS = 4
 
 
 def suits(problem: Problem) -> bool:
     rows, penalty = problem.rows, problem.penalty
-    if not (problem.has_kinks and problem.has_huber_terms):
+    sparse = rows.sparse_entries is not None
+    if rows.n_columns < (_LEAST_COLUMNS if sparse else _LEAST_DENSE_COLUMNS) or problem.recessions:
         return False
     if not (isinstance(rows, HostRows) or rows.weights.n_rows <= Rows.largest_sample(rows)):
         return False  # Each step waits for the last, so the rows must be in one place.
-    least_dense = max(rows.weights.n_rows, _LEAST_DENSE_COLUMNS)
-    if rows.n_columns < (_LEAST_COLUMNS if rows.sparse_entries else least_dense):
+    if not (penalty.has_l2 or (sparse and dual_form.needs_no_ridge(problem))):
         return False
-    if penalty.has_l1 and rows.sparse_entries is None:
+    if np.count_nonzero(penalty.unpenalized) > _MOST_FREE_COLUMNS or not dual_form.steps(problem):
         return False
-    if np.count_nonzero(penalty.unpenalized) > _MOST_FREE_COLUMNS:
+    squares = problem.magnitude**2 - problem.center**2 * (not sparse)
+    length = float(np.sum(squares * dual_form.units(problem)[:-1] ** 2))
+    spread = sparse or rows.weights.n_rows < rows.n_columns
+    longest = _LONGEST_ROWS[spread] * float(penalty.l2.max()) * rows.weights.n_rows
+    if not 0 < length < (math.inf if dual_form.needs_no_ridge(problem) else longest):
         return False
-    units, _, l2 = _units(problem)
-    length = float(np.sum((problem.magnitude * units[:-1]) ** 2))
-    return length > 0 and (
-        _needs_no_ridge(problem) or length < _LONGEST_ROWS * l2 * rows.weights.n_rows
+    return (
+        (spread or not penalty.has_l1) if problem.has_kinks else spread and _beats_newton(problem)
     )
 
 
-def _needs_no_ridge(problem: Problem) -> bool:
-    """A proximal term can stand in, but converges too slowly for a linear program's last digits."""
-    return problem.penalty.has_l1 and not problem.is_linear_regression
+def _beats_newton(problem: Problem) -> bool:
+    """Under a smooth loss, on rows that are sparse or fewer than the columns."""
+    rows, penalty = problem.rows, problem.penalty
+    if (
+        rows.sparse_entries is None
+        or problem.loss.quadratic
+        or (penalty.kinked and problem.n_outputs == 1)
+    ):
+        # Working sets do better unless L1 is so faint that far more columns than rows are in use.
+        if not (penalty.has_l1 and problem.n_outputs == 1 and rows.weights.n_rows < rows.n_columns):
+            return False
+        gradient = problem.starting_point(None).gradient
+        return bool(penalty.l1.max() < _FAINT_L1 * np.abs(gradient[:, :-1]).max())
+    planner = Planner(problem)
+    return not planner.eliminates and planner.first().shape is Shape.DIAGONAL
+
+
+def pass_cost(problem: Problem) -> float:
+    """Of a visit to each row, in the planner's units."""
+    rows = problem.rows
+    return rows.weights.n_rows * (rows.costs.visit + rows.costs.row(rows.row_entries, 1))
 
 
 def descend(
@@ -70,214 +97,165 @@ def descend(
 
     A `start` gives no slopes to start from. So its run is never a short one, and never ends higher.
     """
-    point, rows = problem.starting_point(None), problem.rows
-    rows = rows if isinstance(rows, HostRows) else rows.in_memory()
+    rows = problem.rows if isinstance(problem.rows, HostRows) else problem.rows.in_memory()
     problem = problem.but(rows=rows)
-    shared = _Columns(problem, rows)
-    ascents = [_Ascent(problem, shared, c, phi[-1]) for c, phi in enumerate(point.phi)]
-    least = max(_ROUND_PASSES, 0 if start is None else _AMPLE_PASSES // monitor.max_iter)
-    estimates: list[float] = []
-    reason: StopReason | None = None
-    while reason is None:
-        passes = least + len(estimates) // _ROUNDS_PER_PASS
-        before, phi = point.phi, np.array([ascent.advance(gap, passes) for ascent in ascents])
-        problem.rows.count_passes(passes + 1)
-        point = point._replace(phi=phi, value=sum(ascent.value for ascent in ascents))
-        reason = problem.record(monitor, point.value, before, phi)
-        estimates.append(min([sum(ascent.estimate for ascent in ascents), *estimates[-1:]]))
-        slow = len(estimates) > _PATIENCE and estimates[-1] > estimates[-_PATIENCE] / 2
-        slow = slow and not all(each.proved or each.is_near(gap) for each in ascents)
-        if all(ascent.proved for ascent in ascents):
-            reason = "tol" if reason or all(ascent.finished for ascent in ascents) else None
-        elif slow or problem.rows.n_passes > most_passes:
-            reason = reason or "stalled"
-    ends = [point.phi] if start is None or reason == "tol" else [point.phi, start]
-    point = min(map(problem.evaluate, ends), key=lambda end: end.value)
-    return Outcome(Algorithm.DUAL_ASCENT, point, reason, sum(a.estimate for a in ascents))
-
-
-def _units(problem: Problem) -> tuple[Array, Array, float]:
-    """Units in which all columns have one ridge, and that ridge. The block's columns have none."""
-    l1, l2, *_ = problem.penalty.vectors
-    strengths = l1 + l2
-    units = np.sqrt(strengths.max() / np.where(strengths > 0, strengths, np.inf))
-    units[problem.dense_columns] = 0.0
-    return units, np.flatnonzero(units == 0), float(l2.max())
-
-
-class _Columns:
-    """X in `units`, without its dense and unpenalised columns, and those as a rescaled `block`.
-
-    All have the same `ridge`, on the summed loss. Some share of it is the proximal term's.
-    """
-
-    def __init__(self, problem: Problem, rows: HostRows) -> None:
-        X, m, total, penalty = rows.array(), len(rows.y), rows.weights.total, problem.penalty
-        units, self.blocked, l2 = _units(problem)
-        if isinstance(X, np.ndarray):
-            X = np.ascontiguousarray(X if (units[:-1] == 1).all() else X * units[:-1])
-        elif (units[:-1] != 1).any():
-            X = type(X)((X.data * units[X.indices], X.indices, X.indptr), X.shape)
-        self.rest, self.units = rows if X is rows.array() else rows.with_array(X), units
-        length = float(np.sum((problem.magnitude * units[:-1]) ** 2))
-        least = length * total / (m * _PROXIMAL_ROWS) if _needs_no_ridge(problem) else 0.0
-        self.ridge = max(l2 * total, least)
-        self.proximal = 1 - l2 * total / self.ridge
-        vectors = np.array(penalty.rescaled(units, total / self.ridge).vectors)
-        self.penalty = Penalty(*pad_columns(np.where(units > 0, vectors, 0.0)))
-
-        dense, own = self.blocked[:-1], penalty.take(self.blocked)
-        self.dense = design.centered(
-            rows.array(dense), problem.center[dense], problem.fit_intercept
-        )
-        self.dense = self.dense if isinstance(self.dense, np.ndarray) else self.dense.toarray()
-        if own.kinked:  # Its kinks need each column to stay apart.
-            squares = np.einsum("ij,ij->j", self.dense, self.dense)
-            basis = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1.0)))
-            ridges = own.l2 * total * basis.diagonal() ** 2
-        else:
-            basis, ridges = design.whitening(self.dense, own.l2 * total)
-        proximal = self.ridge * len(ridges) / (_BLOCK_SHARE * length * m)
-        #: Maps the block's parameters to the centred ones.
-        self.basis = basis * np.sqrt(self.ridge / (ridges + proximal))
-        self.block = np.ascontiguousarray(self.dense @ self.basis)
-        self.block_proximal = proximal / (ridges + proximal)
-        self.block_penalty = own.take(np.full(len(ridges), -1))  # As for the intercept.
-        if own.kinked:
-            self.block_penalty = own.rescaled(self.basis.diagonal(), total / self.ridge)
-
-
-class _Ascent:
-    """For one target, whose scores are measured from `origin`."""
-
-    def __init__(self, problem: Problem, columns: _Columns, target: int, origin: float) -> None:
-        rows = problem.rows
-        assert isinstance(rows, HostRows)
-        self._problem = problem
-        self._columns, self._origin, weights = columns, origin, rows.row_weights
-        fields = [
-            (term.position - origin, weights * term.falling, weights * term.rising, 0 * weights)
-            for term in of_rows(rows, problem.loss, target)
+    stretches = problem.has_kinks and isinstance(problem.loss, BinaryLoss)
+    stretch = 1 + _STRETCH * gap * (
+        stretches and not (problem.has_offset or problem.penalty.bounded)
+    )
+    rule = dual_form.steps(problem, stretch)
+    assert rule is not None
+    with blas.one_thread():
+        form, k = DualForm(problem, rule), problem.n_outputs
+        least = max(_ROUND_PASSES, 0 if start is None else _AMPLE_PASSES // monitor.max_iter)
+        intercepts = problem.constant_scores()
+        ascents = [
+            _Ascent(form, outputs, intercepts[outputs], gap, stretch, least, most_passes)
+            for outputs in ([range(k)] if problem.coupled else form.dual.matrix.groups(k))
         ]
-        terms = np.ascontiguousarray(np.array(fields).transpose(2, 0, 1))
-        self._phi = np.zeros(rows.n_columns + 1)
-        free, block_free = pad_columns(self._phi), np.zeros(columns.block.shape[1])
-        w, limits = free, np.empty((0, 3))
-        if problem.penalty.kinked:
-            w, limits = _proximal(columns.penalty, free), _limits(columns.penalty)
-        self._beta = _proximal(columns.block_penalty, block_free)
-        own = free, w, limits, block_free, _limits(columns.block_penalty)
-        self._dual = Dual(columns.block, terms, columns.ridge, *own)
-        self._center, self._rng = 0 * w, np.random.default_rng(0)
-        self._unsettled = np.flatnonzero(weights)
-        self.value = self.estimate = self._scale = math.inf
-        self.proved = self.finished = False
-        self._rounds, self._last_round, self._least_scale = 0, 0, math.inf
-        distances = np.abs(terms[:, :, 0])
-        if problem.is_linear_regression and distances.any():
-            self._least_scale = float(np.quantile(distances[distances > 0], _NEAREST)) / 10
+        outcome = _ascend(problem, ascents, gap, monitor)
+    rows.count_passes(math.ceil(sum(each.passes * len(each.outputs) for each in ascents) / k))
+    if start is not None and outcome.reason != "tol":
+        lowest = min(outcome.point, problem.evaluate(start), key=lambda point: point.value)
+        return outcome._replace(point=lowest)
+    return outcome
 
-    def advance(self, gap: float, passes: int) -> Array:
-        """One round, unless it has finished. Returns the centred parameters."""
-        if self.finished:
-            return self._phi
-        phi, value = self._phi, self.value
-        self._rounds += 1
-        values, residuals = self._round(passes)
-        # The proof holds only for points that are no higher.
-        if self.proved and self.value > value:
-            self._phi, self.value = phi, value
-        if not self.proved and self.estimate <= gap * self._scale:
-            proved = self._gap(values, residuals)
-            self.proved = proved <= gap * self._scale
-            if self._problem.penalty.has_l1 and proved < math.inf:
-                self.estimate = proved
-            self._last_round = self._rounds * (1 + _SHARPENING_ROUNDS)
-        sharp = self.estimate <= _SHARPER * gap * self._scale or self._rounds >= self._last_round
-        self.finished = self.proved and (sharp or not self._problem.is_linear_regression)
-        return self._phi
 
-    def _round(self, passes: int) -> tuple[Array, Array]:
-        """Sweep, and measure the new point. Returns its terms' values and residuals."""
-        problem, columns, dual = self._problem, self._columns, self._dual
-        shrinkage = min(len(dual.terms) / max(len(self._unsettled), 1), _MOST_SHRINKAGE)
-        for _ in range(int(passes * shrinkage)):
-            columns.rest.dual_sweep(dual, self._rng.permutation(self._unsettled))
-            self._recenter()
+def _ascend(problem: Problem, ascents: list["_Ascent"], gap: float, monitor: Monitor) -> Outcome:
+    """Under a smooth loss their gaps are only estimates, and the common proof decides."""
+    assert isinstance(problem.rows, HostRows)
+    prover, n_threads = None, problem.rows.n_threads
+    for _ in range(_MOST_PROOFS):
+        phi, reason = side_by_side.descend(problem, ascents, monitor, n_threads=n_threads)
+        estimate = sum(ascent.gap for ascent in ascents)
+        if problem.has_kinks:  # Nothing asks for its slopes.
+            value, loss = np.sum([(each.value, each.losses.sum()) for each in ascents], axis=0)
+            point = Point(phi, float(value), float(loss), math.nan, phi[:0])
+            left = [c for each in ascents for c in np.compress(each.running, each.outputs)]
+            return Outcome(Algorithm.DUAL_ASCENT, point, reason, estimate, unfinished=left)
+        point = problem.evaluate(phi)
+        if reason != "tol":
+            return Outcome(Algorithm.DUAL_ASCENT, point, reason, estimate)
+        prover = prover or Prover(Planner(problem))
+        verdict = prover.check(point, _progress(problem, point, gap / MARGIN, estimate))
+        if verdict.proved and verdict.bound:
+            return Outcome(Algorithm.DUAL_ASCENT, point, reason, verdict.bound.gap)
+        if not monitor.epochs_left:
+            return Outcome(Algorithm.DUAL_ASCENT, point, "max_iter", estimate)
+        for ascent in ascents:
+            ascent.tighten(min(verdict.wanted / estimate, _LAST_GAIN) if estimate else 0.0)
+    return Outcome(Algorithm.DUAL_ASCENT, point, "stalled", estimate)
 
-        w = (self._center if columns.proximal else dual.w)[: len(self._phi)]
-        scores = columns.rest.product(w[None]).T + (columns.block @ self._beta)[:, None]
-        position, falling, rising, slopes = np.moveaxis(dual.terms, -1, 0)
-        residuals = scores - position
-        settled = np.where(residuals > 0, slopes == rising, slopes == falling)
-        self._unsettled = np.flatnonzero(~settled.all(axis=1))
 
-        phi = w * columns.units
-        intercept = self._origin + inner(phi[:-1], problem.center)
-        phi[columns.blocked] = columns.basis @ self._beta
-        phi[-1] += intercept
-        self._phi = problem.penalty.moved(0 * phi, phi)
-        values = Terms(None, position, falling, rising, np.zeros(1)).values(residuals)
-        total, penalty = problem.rows.weights.total, problem.penalty.value(self._phi[None])
-        self.value = values.sum() / total + penalty
-        self.estimate = float(np.sum(values - slopes * residuals)) / total
-        # Outliers inflate the objective but not the penalty, which however may end at zero.
-        self._scale = min(self.value, _PENALTY_SCALE * penalty + self._least_scale)
-        return values, residuals
+def _progress(problem: Problem, point: Point, tol: float, estimate: float) -> Progress:
+    scale = gap_scale(point.value, point.loss, point.squared_slope, point.typical_curvature)
+    floor = point.typical_curvature * problem.score_error(point) ** 2
+    return Progress(
+        tol, scale, floor, estimate, False, step_cost=_ROUND_PASSES * Planner(problem).pass_cost
+    )
 
-    def is_near(self, gap: float) -> bool:
-        """An estimate that is low enough, but can't be proved, is not."""
-        return gap / 4 * self._scale < self.estimate < _NEAR * self.value
 
-    def _recenter(self) -> None:
-        """Move the proximal term's centre to the present parameters."""
-        columns, dual = self._columns, self._dual
-        before, self._beta = self._beta, _proximal(columns.block_penalty, dual.block_free)
-        dual.block_free[:] += columns.block_proximal * (self._beta - before)
-        if columns.proximal:
-            dual.free[:] += columns.proximal * (dual.w - self._center)
-            self._center[:], dual.w[:] = dual.w, _proximal(columns.penalty, dual.free)
+class _Ascent(side_by_side.Part):
+    """For a group of outputs. Those of independent losses each stop at their own gap."""
 
-    def _gap(self, values: Array, residuals: Array) -> float:
-        """The duality gap of the mean objective."""
-        problem, columns, total = self._problem, self._columns, self._problem.rows.weights.total
-        slopes, phi, penalty = self._balanced_slopes(), self._phi, problem.penalty
-        summed = slopes.sum(axis=1) / total
-        gradient = columns.rest.transposed_product(summed[None])[0] / columns.units
-        gradient[columns.blocked] = summed @ columns.dense
-        left = np.abs(penalty.steepest(phi, gradient) * penalty.unpenalized)[columns.blocked]
-        if (left > _BALANCED * (np.abs(summed) @ np.abs(columns.dense))).any():
-            return math.inf
+    def __init__(
+        self,
+        form: DualForm,
+        outputs: range,
+        intercepts: Array,
+        wanted: float,
+        stretch: float,
+        round_passes: int,
+        most_passes: float,
+    ) -> None:
+        self._form, self.outputs, self._stretch = form, outputs, stretch
+        problem, k = form.problem, len(outputs)
+        self._wanted = wanted if problem.has_kinks else wanted / MARGIN
+        self._sweeps = Sweeps(form.dual, outputs, form.block_parameters(intercepts))
+        self._round_passes, self._most_passes, self.passes = round_passes, most_passes, 0.0
+        self.running, self._lowest = self._sweeps.running, [math.inf]
+        self.losses, self._values, self._gaps, self._scales = np.zeros((4, k))
+        self._last_rounds, self._least_scales = np.full((2, k), math.inf)
+        if problem.is_linear_regression:
+            distances = np.abs((form.rows.y.T - form.rows.offset)[outputs] - intercepts[:, None])
+            self._least_scales[:] = [
+                np.quantile(d[d > 0], _NEAREST) / 10 if d.any() else math.inf for d in distances
+            ]
 
-        def gap_at(share: float) -> float:
-            """With the slopes scaled down, as L1 alone needs where a gradient exceeds it."""
-            excess = penalty.shrunk(-share * gradient)
-            best = penalty.projected(np.divide(excess, penalty.l2, 0 * phi, where=excess != 0))
-            best = np.where(penalty.unpenalized, phi, best)
-            own = penalty.value(phi) - penalty.value(best) + share * inner(gradient, phi - best)
-            own = own if np.isfinite(best).all() else math.inf
-            return float(np.sum(values - share * slopes * residuals)) / total + own
+    @property
+    def phi(self) -> Array:  # type: ignore[override]
+        return self._form.centered(*self._parameters())
 
-        endless = np.isinf(np.where(gradient < 0, penalty.upper, penalty.lower)) & (penalty.l1 > 0)
-        within = np.min(penalty.l1 / np.abs(gradient), where=endless, initial=1.0)
-        return min(gap_at(within * (1 - 4 * EPSILON)), gap_at(1.0))
-
-    def _balanced_slopes(self) -> Array:
-        """With those that are free to move doing the work of the block's proximal term."""
-        columns, dual = self._columns, self._dual
-        _, falling, rising, slopes = np.moveaxis(dual.terms, -1, 0)
-        block, room = columns.block, np.minimum(rising - slopes, slopes - falling)
-        gradient = (
-            slopes.sum(axis=1) @ block / dual.ridge + (1 - columns.block_proximal) * self._beta
+    def advance(self) -> None:
+        form, sweeps, running = self._form, self._sweeps, self.running
+        problem, (m, total, _), rounds = form.problem, form.rows.weights, len(self._lowest)
+        sharp = self._wanted * self._scales * (_SHARPER if problem.is_linear_regression else 1)
+        goals = (
+            np.maximum(_ROUND_GAIN * self._gaps, _LAST_GAIN * sharp) if problem.has_kinks else sharp
         )
-        gradient = columns.block_penalty.steepest(self._beta, gradient)
-        move = np.linalg.lstsq(gram(block, room.sum(axis=1)), -dual.ridge * gradient)[0]
-        return slopes + room * np.clip(block @ move, -1.0, 1.0)[:, None]
+        budget = m * (self._round_passes + rounds // _ROUNDS_PER_PASS)
+        # At first only the loss gives a scale, unless outliers can inflate it.
+        classifies = isinstance(problem.loss, BinaryLoss) or problem.coupled
+        share = _LAST_GAIN * self._wanted * (rounds == 1 and classifies)
+        met_losses, met, visits = sweeps.ascend(goals * total, share, budget)
+        penalties = form.penalties(*self._parameters())
+        if rounds == 1:
+            self._note(met_losses / total, penalties, met / total)
 
+        due = self._is_due(met / total, rounds)
+        balanced = None
+        if problem.has_kinks and due.any():
+            balanced = duality.balanced_slopes(form, sweeps, self.outputs)
+        losses, gaps = (sums / total for sums in sweeps.measure(balanced and balanced.slopes))
+        self._note(losses, penalties, gaps)
+        self.passes += visits / m + 1
+        done = self._is_due(gaps, rounds) & (due | (not problem.has_kinks))
+        if balanced and done.any():
+            proved = duality.gaps(form, self.phi, balanced, losses, gaps)
+            self._gaps = np.where(done & (proved < math.inf), proved, self._gaps)
+            done &= proved <= self._wanted * self._scales
+        near = running & (gaps <= self._wanted * self._scales)
+        self._last_rounds[near] = np.minimum(
+            self._last_rounds[near], rounds * (1 + _SHARPENING_ROUNDS)
+        )
+        if problem.has_kinks:
+            running &= ~done
+        self.value, self.gap = float(self._values.sum()), float(self._gaps.sum())
+        self._lowest.append(min(self.gap, self._lowest[-1]))
+        if (done | ~running).all():
+            self.reason = "tol"
+        elif self._is_slow():
+            self.reason = "stalled"
 
-def _proximal(penalty: Penalty, values: Array) -> Array:
-    return penalty.projected(penalty.shrunk(values))
+    def tighten(self, factor: float) -> None:
+        self._wanted, self.reason = factor * self.gap / max(self.value, 1e-300), None
 
+    def _parameters(self) -> tuple[Array, Array, float]:
+        return self._sweeps.coefficients, self._sweeps.block_coefficients, self._stretch
 
-def _limits(penalty: Penalty) -> Array:
-    return np.column_stack([penalty.l1, penalty.lower, penalty.upper])
+    def _note(self, losses: Array, penalties: Array, gaps: Array) -> None:
+        self.losses = np.where(self.running, losses, self.losses)
+        if self._form.problem.coupled:  # Its sums stand under the first output.
+            penalties = penalties.sum() * (np.arange(len(losses)) == 0)
+        self._values = np.where(self.running, losses + penalties, self._values)
+        self._gaps = np.where(self.running, gaps, self._gaps)
+        # Outliers inflate the objective but not the penalty, which however may end at zero.
+        self._scales = np.minimum(self._values, _PENALTY_SCALE * penalties + self._least_scales)
+
+    def _is_due(self, gaps: Array, rounds: int) -> Array:
+        """The outputs for which these gaps of the rows are small enough to stop at."""
+        sharpens = self._form.problem.is_linear_regression & (rounds < self._last_rounds)
+        return self.running & (
+            gaps <= self._wanted * self._scales * np.where(sharpens, _SHARPER, 1)
+        )
+
+    def _is_slow(self) -> bool:
+        """A gap that is low enough, but can't be proved, is no reason to go on."""
+        lowest, wanted = self._lowest, self._wanted * self._scales
+        near = (wanted / 4 < self._gaps) & (self._gaps < _NEAR * self._values)
+        near |= (self._last_rounds > len(lowest)) & (self._last_rounds < math.inf)
+        kinked = self._form.problem.has_kinks
+        patience, gain = _PATIENCE[kinked]
+        stuck = len(lowest) > patience and lowest[-1] > lowest[-patience] / gain
+        waits = kinked and near[self.running].all()
+        return (stuck and not waits) or self.passes > self._most_passes

@@ -17,9 +17,11 @@ from gdfast.backends import HostRows, gram
 from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.elimination import Eliminated, levels_of
 from gdfast.solvers.automatic.factor import Evidence, Factor, Inverse
+from gdfast.solvers.automatic.plans import FEW_COUPLED_COLUMNS
 from gdfast.solvers.automatic.problem import Point, Problem
 
 _LEAST_EVIDENCE_ROWS, _EVIDENCE_ROWS_PER_COLUMN = 4096, 4
+_UPPER_DIGITS = -1 << 26
 _FAINTEST_CLASS = 1e-18  # In a step, the least curvature of a level, over the greatest.
 
 
@@ -91,10 +93,11 @@ class Unformed(Hessian):
             ridge, centers = self._ridge[kept], self._centers[kept]
             return design.factor(X, self._h[0], ridge, centers, self._squares[0])
         coupling, evidence = self._coupling, functools.partial(self._evidence, X, columns)
+        pairs = [(a, b) for a in range(k) for b in range(a + 1)]
+        if is_few := isinstance(X, np.ndarray) and X.shape[1] <= FEW_COUPLED_COLUMNS:
+            pairs = [(a, a) for a in range(k)]  # One product gives all the others.
         blocks = {
-            (a, b): gram(X, self._h[a] if a == b else -coupling[a] * coupling[b])
-            for a in range(k)
-            for b in range(a + 1)
+            (a, b): gram(X, self._h[a] if a == b else -coupling[a] * coupling[b]) for a, b in pairs
         }
         if levels := levels_of(X):
             rows = [[blocks[max(a, b), min(a, b)] for b in range(k)] for a in range(k)]
@@ -109,6 +112,9 @@ class Unformed(Hessian):
             ridge[own[own >= 0]] += np.maximum(least - diagonal[own[own >= 0]], 0.0)
             return Eliminated(whole, ridge, own, lambda: evidence().restricted(within))
         hessian = np.zeros((k, len(columns), k, len(columns)))
+        if is_few:
+            joint = (coupling[:, None] * X.T).reshape(-1, len(X))
+            hessian -= (joint @ joint.T).reshape(hessian.shape)
         for (a, b), block in blocks.items():
             hessian[a, :, b] = block if isinstance(block, np.ndarray) else block.toarray()
         held, ridge = self._problem.held[columns], self._ridge[columns]
@@ -174,6 +180,9 @@ def unformed(
         return [Unformed(problem, rows, h, at.score * np.sqrt(weights), squares, damping > 0)]
     if problem.loss.quadratic:
         h, squares = h[:1], squares.max(axis=0, keepdims=True)
+    # With half their digits, equal weights add up exactly. The rounding of a long sum of them would
+    # lean one way, and pass for curvature where one-hot groups have none.
+    h = (h.view(np.int64) & _UPPER_DIGITS).view(np.float64)
     return [Unformed(problem, rows, h[[c]], None, squares[[c]]) for c in range(len(h))]
 
 

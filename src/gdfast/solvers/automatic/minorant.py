@@ -73,7 +73,9 @@ def bound(
     slopes = problem.steepest(point).reshape(-1, side).copy()
     step: Array = np.zeros_like(slopes)
     flat = []
-    penalty = problem.flat_penalty if problem.coupled else problem.penalty
+    penalty = (
+        problem.flat_penalty if problem.coupled and problem.penalty.kinked else problem.penalty
+    )
     left = np.zeros_like(slopes)  # The steepest subgradient, after the step.
     decrement = needed = unexplained = 0.0
     for index, slope in enumerate(slopes):

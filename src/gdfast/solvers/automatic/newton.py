@@ -18,7 +18,7 @@ from gdfast.solvers.automatic.lbfgs import QuasiNewton
 from gdfast.solvers.automatic.model import Step
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
-from gdfast.solvers.automatic.problem import Point, Problem
+from gdfast.solvers.automatic.problem import Arithmetic, Point, Problem
 from gdfast.solvers.automatic.proof import MISJUDGED, Prover, Verdict
 from gdfast.solvers.automatic.witnesses import Progress
 from gdfast.solvers.monitor import Monitor, StopReason
@@ -42,6 +42,7 @@ _KINK_STEPS = 5  # That are spent on reaching kinks exactly, even without progre
 _NEWTON_RATE = 1e-4  # The least by which a step with fresh curvature shrinks a small gap.
 _REAL_GAIN = 1 / 4  # Of the predicted one.
 _IMPOSSIBLE_GAIN = 1e6  # Times the objective.
+_FARTHEST_CENTER = 10.0  # In the columns' deviations.
 _LAST_RISE = 0.1  # Of the tolerance: what rounding may add in the last step.
 
 
@@ -63,6 +64,15 @@ def descend(
     return Newton(problem, tol, monitor, rough).run(start, plan, reason)
 
 
+def _stays_well_scaled(problem: Problem) -> bool:
+    """Whether float32 products can bring the descent near the optimum, and none ends early."""
+    spread = np.sqrt(np.maximum(problem.magnitude**2 - problem.center**2, 0.0))
+    ridged = problem.penalty.l2[:-1].all() and not (
+        problem.loss.quadratic or problem.loss.piecewise
+    )
+    return bool(ridged and np.abs(problem.center).sum() < _FARTHEST_CENTER * spread.sum())
+
+
 class Newton:
     """One descent, from `start` or else from a sample's optimum, to a relative gap of `tol`."""
 
@@ -71,6 +81,8 @@ class Newton:
 
     def __init__(self, problem: Problem, tol: float, monitor: Monitor, rough: bool = False) -> None:
         """A `rough` descent only provides another one's start, and spends nothing on a proof."""
+        if problem.rows.has_coarse_passes(problem.n_outputs) and _stays_well_scaled(problem):
+            problem = problem.but(arithmetic=Arithmetic(coarse=True))
         self.problem, self.tol, self.monitor, self.rough = problem, tol, monitor, rough
         self.planner = Planner(problem)
         self.prover = Prover(self.planner)
@@ -86,10 +98,12 @@ class Newton:
         self, start: Array | None, plan: Plan | None = None, reason: StopReason | None = None
     ) -> Outcome:
         """With a `reason` to stop already, this only measures the gap."""
-        problem = self.problem
-        side = (problem.rows.n_columns + 1) * (problem.n_outputs if problem.coupled else 1)
-        with blas.threads_for(side) if side > _UNTHREADED_SIDE else contextlib.nullcontext():
-            return self._descend(start, plan or self.planner.first(), reason)
+        problem, plan = self.problem, plan or self.planner.first()
+        joint = problem.coupled and self.planner.exact() and not plan.shape.draws_rows
+        side = (problem.rows.n_columns + 1) * (problem.n_outputs if joint else 1)
+        small = problem.n_outputs * (problem.rows.n_columns + 1) <= _UNTHREADED_SIDE
+        with contextlib.nullcontext() if small else blas.threads_for(side):
+            return self._descend(start, plan, reason)
 
     def _descend(self, start: Array | None, plan: Plan, reason: StopReason | None) -> Outcome:
         # A sparse sample tends to miss columns, so solving it first would mean factoring twice.
@@ -116,6 +130,10 @@ class Newton:
             target = self.tol * curvature.scale(point) + curvature.floor(point)
             near = _STUCK_SLACK * (target + curvature.noise(point)) if stuck else target
             close = step.gap <= near
+            if problem.coarse and (close or stuck or reason):
+                self._leave_coarse_passes()
+                stuck = False
+                continue
             stuck = stuck or (close and not self.rough and self._is_exhausted(step))
             if close and reason in (None, "max_iter") and (stuck or not self._reaches_kinks(step)):
                 if self.rough:
@@ -145,6 +163,12 @@ class Newton:
                 reason = self._record(point)
             else:
                 stuck = True
+
+    def _leave_coarse_passes(self) -> None:
+        assert self.problem.arithmetic
+        self.problem.arithmetic.coarse = False
+        self.point = self.problem.evaluate(self.point.phi.copy())
+        self.curvature.gaps.pop()
 
     def _start_from(self, start: Array | None, plan: Plan) -> None:
         problem, request, typical = self.problem, None, 0.0
@@ -211,6 +235,8 @@ class Newton:
             return self.planner.after(plan) if self.monitor.n_iter > _SLOW_NEWTON else plan
         if step.gap > _IMPOSSIBLE_GAIN * abs(self.point.value) and not self.problem.loss.quadratic:
             return plan  # Rows that had no curvature have come back, and would be flung far off.
+        if curvature.has_drifted(self.point):
+            return self.planner.renewal(plan)
         if better := curvature.replacement(step, target, self.monitor.epochs_left):
             return better
         # A diagonal is cheap enough to keep current while waiting for something better.

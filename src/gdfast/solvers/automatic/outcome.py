@@ -1,6 +1,7 @@
 """What each of the automatic solver's algorithms returns."""
 
 import enum
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gdfast.arrays import Array
@@ -34,3 +35,5 @@ class Outcome(NamedTuple):
     recession: Array | None = None
     #: What Newton's method had come down to.
     damping: float = 1.0
+    #: If each target was proved by itself, those that were not.
+    unfinished: Sequence[int] = ()

@@ -80,15 +80,23 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
         point = outcome.point
         if Planner(problem).unformed_cost(1, point.phi != 0) == math.inf == cost(problem):
             return smoothing.descend(problem, point.phi, gap, monitor)
+    elif start is not None and problem.has_kinks and m > _GROWTH * _near_rows(n):
+        n_near = 0  # The start shows which rows lie near the margin.
 
     limits = gap, monitor.max_iter
     programs = [
         _Program(problem, c, phi, point.value, n_near, tied, *limits)
         for c, phi in enumerate(point.phi)
     ]
-    found = side_by_side.descend(Algorithm.PIECEWISE, problem, programs, problem.evaluate, monitor)
-    no_higher = found.point.value <= point.value * (1 + gap * (found.reason == "tol"))
-    return found if no_higher else found._replace(point=point)
+    points = [point]
+
+    def objective(phi: Array) -> float:
+        points.append(problem.evaluate(phi))
+        return points[-1].value
+
+    _, reason = side_by_side.descend(problem, programs, monitor, objective)
+    point = points[-1] if points[-1].value <= point.value * (1 + gap * (reason == "tol")) else point
+    return Outcome(Algorithm.PIECEWISE, point, reason, sum(each.gap for each in programs))
 
 
 def _near_rows(n_columns: int) -> int:

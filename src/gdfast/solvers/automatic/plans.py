@@ -14,6 +14,8 @@ from gdfast.solvers.automatic.problem import Problem
 
 #: The longest side of a matrix that is formed and factored.
 MAX_FACTOR = 8192
+#: Up to this many columns, one dense product gives their Hessian over all classes.
+FEW_COUPLED_COLUMNS = 4
 _MAX_MOMENT_ENTRIES = MAX_FACTOR**2
 _DIGITS = math.log(1e9)  # How far the gap has to fall.
 
@@ -22,6 +24,10 @@ _NEWTON_STEPS = 7
 _PROXIMAL_FACTORS, _FACTORS_PER_STEP = 6, 2  # With kinks, each change of the set in use takes one.
 _SPARSE_DIAGONAL_PASSES, _TAMED_PASSES = 20.0, 200.0
 _CLASS_PASSES = 25  # Leaving out how classes compete slows the multinomial to a linear rate.
+#: Drawing rows: the passes that it takes, how often it is repeated, and the most that a matrix for
+#: each class may cost.
+_DRAWING_PASSES, _RENEWALS, _BY_CLASS_PASSES = 1.5, 3, 60
+_EIGENBASIS_FACTORS = 12
 _WARM_START_PASSES = 6  # Over the sample.
 #: A factor this cheap, in passes or in cycles, is taken without looking at the alternatives.
 _CHEAP_PASSES, _CHEAP_CYCLES = 12, 1.5e7
@@ -30,6 +36,7 @@ _RENEWAL_STEPS = 3  # Curvature that costs fewer steps than this is renewed at e
 # Samples hold at least these rows, for each parameter and in all, and at most this share.
 _ROWS_PER_PARAMETER, _LEAST_SAMPLE, _SAMPLE_SHARE = 6, 2000, 1 / 4
 ENLARGEMENT = 4  # Of a sample that has proved too small.
+_ROWS_PER_CLASS, _DRAWABLE_PER_COLUMN, _CLASS_BYTES = 50, 16, 96 << 20
 _LEAST_ROW_SPACE_COLUMNS = 200  # A full factor of fewer is more robust.
 _PROBE_LAGS, _LEAST_PROBE_ROWS = 6, 64
 _BEST_RATE, _WORST_RATE, _NONLINEAR_EXPONENT = 0.02, 0.999, 0.6
@@ -45,10 +52,19 @@ class Shape(enum.Enum):
     BLOCKS = enum.auto()  # One matrix for each output.
     COUPLED = enum.auto()  # One matrix over all the multinomial's outputs.
     ELIMINATED = enum.auto()  # As exact, but with the levels of a one-hot group eliminated.
+    SHARED = enum.auto()  # One covariance for all classes.
+    BY_CLASS = enum.auto()  # A matrix for each class, from the rows that it curves along.
 
     @property
     def needs_moments(self) -> bool:
-        return self not in (Shape.ROW_SPACE, Shape.ELIMINATED)
+        return self in (Shape.DIAGONAL, Shape.BLOCKS, Shape.COUPLED)
+
+    @property
+    def draws_rows(self) -> bool:
+        return self in (Shape.SHARED, Shape.BY_CLASS)
+
+
+DRAWS_PER_COLUMN = {Shape.SHARED: 8, Shape.BY_CLASS: 8}
 
 
 class Plan(NamedTuple):
@@ -63,6 +79,7 @@ class Planner:
         self._sparse, self._entries = rows.sparse_entries is not None, rows.row_entries
         self.costs = costs = rows.costs
         self._row = costs.row(self._entries, self._k, problem.loss.quadratic)
+        self._row *= costs.coarse_share if problem.coarse else 1.0
         self.pass_cost = costs.pass_overhead + self._m * self._row
         self.pass_cost += costs.parameter * self._k * self._n
         self.largest_sample = min(int(self._m * _SAMPLE_SHARE), rows.largest_sample())
@@ -111,6 +128,8 @@ class Planner:
         costs = self.costs
         per_row = (entries + 1) * (costs.design_product * entries + costs.design_entry)
         calls = costs.design_call + pairs * costs.design_call_per_pair
+        if self.problem.coupled and len(columns) < FEW_COUPLED_COLUMNS:
+            per_row, calls = costs.gram_entry * (len(columns) + 1) ** 2, costs.design_call
         return (
             m * (_DESIGN_PASSES * self._row + pairs * per_row) + calls + count * costs.factor(side)
         )
@@ -121,6 +140,19 @@ class Planner:
         costs = self.costs
         if plan.shape is Shape.ELIMINATED:
             return self.unformed_cost(None, None)
+        if plan.shape.draws_rows:
+            shared, size = plan.shape is Shape.SHARED, self.problem.rows.dtype.itemsize / 8
+            drawn = (
+                min(DRAWS_PER_COLUMN[plan.shape] * n, m)
+                * n
+                * (costs.design_product * n * size + costs.design_entry)
+            )
+            factor = (
+                costs.factor(n + 1) * (_EIGENBASIS_FACTORS if shared else size)
+                + costs.factor_call * 2
+            )
+            curvatures = _DRAWING_PASSES * self.drawable_rows(plan.shape) * self._row
+            return curvatures + (1 if shared else self._k) * (drawn + factor)
         if plan.shape is Shape.ROW_SPACE:
             gram = m * n * (costs.row_space_product * m + costs.row_space_entry)
             return pairs * (gram + costs.factor_cube * m**3)
@@ -153,6 +185,9 @@ class Planner:
         """What to try when `plan` makes slow progress. At the top, the same at the new point."""
         if plan.shape is Shape.DIAGONAL:
             return min(self._factored_plans, key=self._total, default=plan)
+        if plan.shape.draws_rows:
+            coupled = self._samples(Shape.COUPLED) if Shape.COUPLED in self._shapes else []
+            return min(coupled, key=self._total, default=self.renewal(plan))
         if not plan.shape.needs_moments:
             helps = plan.shape is Shape.ROW_SPACE or self.problem.coupled
             return (self.exact() if helps else None) or plan
@@ -164,9 +199,29 @@ class Planner:
             options += [option for option in self._samples(Shape.COUPLED) if option][:1]
         return min(options, key=self.cost, default=plan)
 
+    def renewal(self, plan: Plan) -> Plan:
+        """For drawn rows. At the start all classes curve alike, and later each in its own way."""
+        size = self._k * self._n**2 * self.problem.rows.dtype.itemsize
+        cheap = self.cost(Plan(Shape.BY_CLASS)) < _BY_CLASS_PASSES * self.pass_cost
+        return Plan(Shape.BY_CLASS) if size <= _CLASS_BYTES and cheap else plan
+
+    def drawable_rows(self, shape: Shape) -> int:
+        """Those among which a class's rows are drawn. Their curvatures may all be held at once."""
+        wanted = max(_ROWS_PER_CLASS * self._k, _DRAWABLE_PER_COLUMN * self._n)
+        if shape is Shape.BY_CLASS:
+            wanted = min(
+                wanted * self._k, _CLASS_BYTES // (self._k * self.problem.rows.dtype.itemsize)
+            )
+        return min(wanted, self._m)
+
     def suits_newton(self, plan: Plan, struggling: bool) -> bool:
         """Whether to rebuild this plan at every step."""
-        if self.problem.loss.quadratic or plan.sample_rows or plan.shape is Shape.DIAGONAL:
+        if (
+            self.problem.loss.quadratic
+            or plan.sample_rows
+            or plan.shape is Shape.DIAGONAL
+            or plan.shape.draws_rows
+        ):
             return False
         cheap = self.cost(plan) < _RENEWAL_STEPS * (self.pass_cost + self.step_cost(plan))
         return (struggling or cheap) and (not plan.shape.needs_moments or self.after(plan) == plan)
@@ -209,6 +264,13 @@ class Planner:
         plans = [plan for shape in self._shapes for plan in self._samples(shape)]
         if self.eliminates:
             plans.append(Plan(Shape.ELIMINATED))
+        penalty, tall = (
+            self.problem.penalty,
+            not self._sparse and self._n < min(self._m, MAX_FACTOR),
+        )
+        if self.problem.coupled and tall and penalty.l2[:-1].all() and not penalty.kinked:
+            plans = [plan for plan in plans if plan.shape is not Shape.BLOCKS]
+            plans.append(Plan(Shape.SHARED))
         wide = not self._sparse and self._m < min(self._n, MAX_FACTOR)
         if wide and not self.problem.penalty.kinked:
             widening = 8 // self.problem.rows.dtype.itemsize
@@ -234,6 +296,8 @@ class Planner:
 
     def _total(self, plan: Plan) -> float:
         quadratic, cost = self.problem.loss.quadratic, self.cost(plan)
+        if plan.shape.draws_rows:
+            return cost + _RENEWALS * self.cost(self.renewal(plan)) + _CLASS_PASSES * self.pass_cost
         partial = self.problem.coupled and plan.shape in (Shape.BLOCKS, Shape.ROW_SPACE)
         floor = _CLASS_PASSES * self.pass_cost * partial
         if plan.sample_rows is None:

@@ -22,9 +22,10 @@ def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float
     point = _on_bounds(problem, _past_the_margin(problem, outcome.point, gap), gap)
     curvature = outcome.curvature
     # Large offsets cancel in the intercept, and at a kink its error counts in full.
-    exact = point.phi.astype(np.longdouble) if problem.loss.piecewise else point.phi
+    cancels = problem.loss.piecewise and problem.center.any()
+    exact = point.phi.astype(np.longdouble) if cancels else point.phi
     theta, value = problem.uncentered(exact).astype(np.float64, copy=False), point.value
-    rounded = problem.uncentered(point.phi) if problem.loss.piecewise else theta
+    rounded = problem.uncentered(point.phi) if cancels else theta
     if rounded is not theta and np.abs(theta - rounded).max() > _SAME_VALUE * value:
         loss = problem.rows.sums(problem.loss, theta).loss / problem.rows.weights.total
         value = loss + problem.penalty.value(theta)

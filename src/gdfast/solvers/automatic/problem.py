@@ -21,6 +21,8 @@ _MOST_DENSE_COLUMNS = 100
 _LEAST_STEPS = 20  # Before an allowance counts.
 _ROUNDINGS = 4.0  # That one score may gather.
 _COARSE = 1e-8
+#: float32's over float64's. A score's errors mostly cancel, so not the whole 2^29.
+_COARSE_ROUNDING = 2.0**24
 HARMLESS_ROUNDING = 1e-12  # In a score, where the loss is not quadratic.
 
 
@@ -54,6 +56,13 @@ class Allowance:
         return self.n_steps > _LEAST_STEPS and self.spent > self.limit()
 
 
+@dataclass
+class Arithmetic:
+    """A descent begins with `coarse` passes where those are faster: see `Rows.sums`."""
+
+    coarse: bool = False
+
+
 @dataclass(frozen=True)
 class Problem:
     rows: Rows
@@ -76,6 +85,7 @@ class Problem:
     dropped: Array | None = None
     #: Newton steps give up once they have spent what another method would cost.
     allowance: Allowance | None = None
+    arithmetic: Arithmetic | None = None
 
     @classmethod
     def of(
@@ -100,6 +110,10 @@ class Problem:
     @property
     def recessions(self) -> list[Array]:
         return [each for each in (self.recession, self.dropped) if each is not None]
+
+    @property
+    def coarse(self) -> bool:
+        return self.arithmetic is not None and self.arithmetic.coarse
 
     @property
     def coupled(self) -> bool:
@@ -165,11 +179,14 @@ class Problem:
 
     def constant_model(self) -> Array:
         phi = np.zeros((self.n_outputs, self.rows.n_columns + 1))
-        if self.fit_intercept:
-            phi[:, -1] = self._constant_scores()
+        phi[:, -1] = self.constant_scores()
         return sum(map(self.centered, self.recessions), self.penalty.projected(phi))
 
-    def _constant_scores(self) -> Array:
+    def constant_scores(self) -> Array:
+        """The intercepts to start from."""
+        return np.zeros(self.n_outputs) + (self._best_guess() if self.fit_intercept else 0.0)
+
+    def _best_guess(self) -> Array:
         """The loss's own guess or, where that may be far off, the best of a few on the probe."""
         probe, guess = self.probe, self.loss.constant_score(self.probe.y)
         if not self.has_offset and type(self.loss).__module__.startswith("gdfast."):
@@ -205,6 +222,12 @@ class Problem:
             gradient[:, self.constant] = 0.0
         return gradient
 
+    def select_target(self, target: int) -> "Problem":
+        """For rows in memory."""
+        assert isinstance(self.rows, HostRows)
+        rows, probe = (each.select_target(target) for each in (self.rows, self.probe))
+        return self.but(rows=rows, probe=probe, n_outputs=1)
+
     def select_columns(self, columns: Array) -> "Problem | None":
         """With the other coefficients at zero, where that is cheap."""
         rows, probe = self.rows.select_columns(columns), self.probe.select_columns(columns)
@@ -221,7 +244,7 @@ class Problem:
 
     def evaluate(self, phi: Array, request: MomentsRequest | None = None) -> Point:
         """One pass. The value is infinite where anything overflows."""
-        sums = self.rows.sums(self.loss, self.uncentered(phi), request)
+        sums = self.rows.sums(self.loss, self.uncentered(phi), request, self.coarse)
         per_weight = 1.0 / self.rows.weights.total
         loss, squared_slope = sums.loss * per_weight, sums.squared_slope * per_weight
         gradient = sums.gradient * per_weight
@@ -305,6 +328,8 @@ class Problem:
         summed = sizes.sum(axis=0) if len(phi) > 1 else sizes[0]
         offset = float(np.abs(probe.offset).mean()) if self.has_offset else 0.0
         rough = EPSILON * (inner(summed[:-1], self.magnitude) + float(summed[-1]) + offset)
+        if self.coarse:
+            return rough * _COARSE_ROUNDING
         if self.loss.quadratic or not rough > HARMLESS_ROUNDING:
             return rough
         # A far-out score's rounding is harmless once the loss has flattened there.

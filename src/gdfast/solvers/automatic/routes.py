@@ -4,6 +4,7 @@ import functools
 import math
 
 from gdfast.arrays import Array
+from gdfast.backends import HostRows
 from gdfast.solvers.automatic import compiled_newton, dual_ascent, piecewise, smoothing, working_set
 from gdfast.solvers.automatic.newton import Newton
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
@@ -12,15 +13,21 @@ from gdfast.solvers.automatic.problem import Allowance, Problem
 from gdfast.solvers.automatic.witnesses import ATTAINABLE, MARGIN
 from gdfast.solvers.monitor import Monitor
 
+_PATIENT_SHARE = 1 / 3  # Of the interior point method's cost, that dual ascent may spend.
 _LEAST_NORM_TOL = 1e-13
 _SMOOTHING_PASSES = 2000  # What smoothing costs where dual ascent is slow.
 
 
-def choose(problem: Problem, given_up: Outcome | None = None) -> Algorithm | None:
+def choose(
+    problem: Problem, given_up: Outcome | None = None, warm: bool = False
+) -> Algorithm | None:
     """The first algorithm to try or, after one has given up, the next if there is any."""
-    if given_up is None and dual_ascent.suits(problem):
+    # Newton's method can use a start, which gives dual ascent no slopes.
+    if given_up is None and (problem.has_kinks or not warm) and dual_ascent.suits(problem):
         return Algorithm.DUAL_ASCENT
-    if given_up is not None:
+    if given_up is not None and (
+        problem.has_kinks or given_up.algorithm is not Algorithm.DUAL_ASCENT
+    ):
         # Newton steps find kinks a few at a time, and an interior point method all at once.
         cost = piecewise.cost(problem, given_up.point.phi != 0 if problem.penalty.has_l1 else None)
         if given_up.algorithm is not Algorithm.DUAL_ASCENT:
@@ -50,13 +57,38 @@ def descend(
     algorithm: Algorithm | None = None,
 ) -> Outcome:
     """With the given `algorithm` first, or else with the one that `choose` picks."""
-    algorithm, last = algorithm or choose(problem), None
-    while algorithm:
+    algorithm = algorithm or choose(problem, warm=start is not None)
+    assert algorithm is not None
+    return _follow_up(
+        problem, start, tol, monitor, _run(algorithm, problem, start, tol, monitor, None)
+    )
+
+
+def _follow_up(
+    problem: Problem, start: Array | None, tol: float, monitor: Monitor, last: Outcome
+) -> Outcome:
+    """Let other algorithms take over for as long as each gives up."""
+    while last.reason in ("stalled", "max_iter") and monitor.epochs_left > 0:
+        if last.unfinished and problem.n_outputs > 1 and isinstance(problem.rows, HostRows):
+            return _finish_apart(problem, tol, monitor, last)
+        if (algorithm := choose(problem, last)) is None:
+            break
         last = _run(algorithm, problem, start, tol, monitor, last)
-        gave_up = last.reason in ("stalled", "max_iter") and monitor.epochs_left > 0
-        algorithm = choose(problem, last) if gave_up else None
-    assert last is not None
     return last
+
+
+def _finish_apart(problem: Problem, tol: float, monitor: Monitor, last: Outcome) -> Outcome:
+    """Only the unfinished targets go on, each by itself, and all within one epoch."""
+    phi, outcomes = last.point.phi.copy(), []
+    for c in last.unfinished:
+        own = problem.select_target(c)
+        given_up = last._replace(point=own.evaluate(last.point.phi[[c]]))
+        outcomes.append(_follow_up(own, None, tol, monitor.nested(), given_up))
+        phi[c] = outcomes[-1].point.phi
+        problem.rows.count_passes(own.rows.n_passes)
+    point, worst = problem.evaluate(phi), max(outcomes, key=lambda each: each.reason != "tol")
+    problem.record(monitor, point.value, last.point.phi, phi)
+    return Outcome(worst.algorithm, point, worst.reason, sum(each.gap for each in outcomes))
 
 
 def _run(
@@ -71,8 +103,13 @@ def _run(
     if algorithm is Algorithm.PIECEWISE:
         return piecewise.descend(problem, given_up.point.phi if given_up else start, gap, monitor)
     if algorithm is Algorithm.DUAL_ASCENT:
-        most_passes = piecewise.cost(problem, seek_band=False) / Planner(problem).pass_cost
+        alone = problem.but(n_outputs=1) if problem.has_kinks else problem
+        most_passes = (
+            _PATIENT_SHARE * piecewise.cost(alone, seek_band=False) / dual_ascent.pass_cost(problem)
+        )
         return dual_ascent.descend(problem, start, gap, most_passes, monitor)
+    if given_up and not problem.has_kinks:
+        start = given_up.point.phi
     if problem.loss.piecewise:
         # Dual ascent finds which coefficients are zero long before it converges.
         limit = functools.partial(piecewise.cost, problem, given_up and given_up.point.phi != 0)

@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.solvers.automatic.outcome import Algorithm, Outcome
-from gdfast.solvers.automatic.problem import Point, Problem
+from gdfast.backends import fold
+from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, StopReason
 
 
 class Part(ABC):
     """The descent for some consecutive outputs."""
 
-    #: Centred parameters, a line for each output, and how far above its optimum they are.
+    #: Centred parameters with a line for each output, their objective, and its gap.
     phi: Array
+    value: float
     gap: float
     #: Why it has stopped, once it has.
     reason: StopReason | None = None
@@ -26,22 +27,37 @@ class Part(ABC):
 
 
 def descend(
-    algorithm: Algorithm,
     problem: Problem,
     parts: Sequence[Part],
-    evaluate: Callable[[Array], Point],
     monitor: Monitor,
-) -> Outcome:
-    """Advance the parts until all have stopped, or the monitor stops them."""
-    phi = np.vstack([part.phi for part in parts])
+    objective: Callable[[Array], float] | None = None,
+    n_threads: int = 1,
+) -> tuple[Array, StopReason]:
+    """Advance the parts until all have stopped, or the monitor stops them.
+
+    `objective` is for parts that do not know their own values.
+    """
+
+    def advance(part: Part) -> None:
+        with np.errstate(all="ignore"):
+            part.advance()
+
+    def parameters() -> Array:
+        return (
+            np.vstack([part.phi for part in parts])
+            if len(parts) > 1
+            else np.atleast_2d(parts[0].phi)
+        )
+
+    watched = monitor.watches_parameters or objective is not None
+    phi = parameters() if watched else np.empty((0, 0))
     while True:
-        for part in parts:
-            if part.reason is None:
-                part.advance()
-        before, phi = phi, np.vstack([part.phi for part in parts])
-        point = evaluate(phi)
-        reason = problem.record(monitor, point.value, before, phi)
+        running = [part for part in parts if part.reason is None]
+        fold(lambda i, _: advance(running[i]), len(running), len(running), n_threads)  # noqa: B023
+        before, phi = phi, parameters() if watched else phi
+        value = objective(phi) if objective else sum(part.value for part in parts)
+        reason = problem.record(monitor, value, before, phi)
         if all(part.reason for part in parts):
             reason = next((part.reason for part in parts if part.reason != "tol"), "tol")
         if reason:
-            return Outcome(algorithm, point, reason, sum(part.gap for part in parts))
+            return phi if watched else parameters(), reason

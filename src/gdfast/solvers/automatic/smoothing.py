@@ -48,14 +48,11 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
     targets = _targets(problem)
     starts = zip(targets, np.split(phi, len(targets)), strict=True)
     parts = [_Sharpening(*each, gap, start is not None, monitor) for each in starts]
-
-    def joined(phi: Array) -> Point:
-        return parts[0].point._replace(phi=phi, value=sum(part.point.value for part in parts))
-
-    outcome = side_by_side.descend(Algorithm.SMOOTHING, problem, parts, joined, monitor)
+    phi, reason = side_by_side.descend(problem, parts, monitor)
     if len(targets) > 1:
         problem.rows.count_passes(sum(target.rows.n_passes for target in targets))
-    return outcome
+    point = parts[0].point._replace(phi=phi, value=sum(part.value for part in parts))
+    return Outcome(Algorithm.SMOOTHING, point, reason, sum(part.gap for part in parts))
 
 
 def approach(
@@ -116,10 +113,7 @@ def _targets(problem: Problem) -> list[Problem]:
     cheap = rows.weights.n_rows * rows.row_entries <= _CHEAP_ENTRIES
     if not (isinstance(rows, HostRows) and rows.n_targets > 1 and cheap):
         return [problem]
-    return [
-        problem.but(rows=rows.select_target(c), probe=problem.probe.select_target(c), n_outputs=1)
-        for c in range(rows.n_targets)
-    ]
+    return list(map(problem.select_target, range(rows.n_targets)))
 
 
 class _Sharpening(side_by_side.Part):
@@ -158,7 +152,7 @@ class _Sharpening(side_by_side.Part):
         fits_exactly = size <= _EXACT_FIT * rounding
         allowed = math.inf if fits_exactly else target * size + rounding
         reason = "tol" if fits_exactly else outcome.reason
-        self.point, self.phi, self.gap = point, point.phi, gap
+        self.point, self.phi, self.value, self.gap = point, point.phi, point.value, gap
         if reason != "tol" or fits_exactly or (gap <= allowed and self.tight):
             self.reason = reason
         if gap <= allowed or (not self.tight and gap - outcome.gap <= allowed):

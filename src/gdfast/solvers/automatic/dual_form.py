@@ -1,0 +1,157 @@
+"""A problem as dual ascent takes it: every column under one ridge, and the loss as a rule.
+
+Where the ridge is missing or too faint, as for the intercept and any free or dense columns, a
+proximal term stands in, whose centre follows the parameters (Rockafellar, 1976).
+"""
+
+import numpy as np
+
+from gdfast.arrays import Array
+from gdfast.backends import (
+    DualProblem,
+    HostRows,
+    HuberSteps,
+    LogisticSteps,
+    Regularizer,
+    SoftmaxSteps,
+    Steps,
+)
+from gdfast.losses import BinaryLoss, HuberTerm, LogLoss, SquaredError
+from gdfast.penalty import Penalty
+from gdfast.solvers.automatic import design
+from gdfast.solvers.automatic.problem import Problem
+
+#: What a proximal term brings a row's squared length, over the summed ridge, down to under L1.
+_PROXIMAL_ROWS = 3.0
+#: The block's share of a short row's squared length. Short rows have the largest slopes.
+_BLOCK_SHARE, _SHORT_ROWS = 0.04, 0.1
+_SOFT_BLOCK_SHARE = 0.7  # Under the logistic losses, whose rows hold an intercept less firmly.
+_LABELS = np.array([0.0, 1.0])
+
+
+def steps(problem: Problem, stretch: float = 1.0) -> Steps | None:
+    """The rule for the problem's loss, if it has one."""
+    loss = problem.loss
+    if problem.coupled:
+        return SoftmaxSteps(problem.n_outputs)
+    if type(loss) is LogLoss:
+        return LogisticSteps()
+    if type(loss) is SquaredError:
+        return HuberSteps(_table([HuberTerm(0.0, -np.inf, np.inf)], 2), 1.0, 1.0, 1.0)
+    if not problem.has_huber_terms:
+        return None
+    # The kernels hold one set of terms for each label, or one that moves with y.
+    follows, y = not isinstance(loss, BinaryLoss), problem.probe.y[:, 0].astype(np.float64)
+    terms = loss.huber_terms(_LABELS * (not follows)) or []
+    table, seen = _table(terms, 2), _table(loss.huber_terms(y) or [], len(y))
+    expected = table[(y > 0).astype(int)]
+    expected[..., 0] += follows * y[:, None]
+    meet = (table[..., 1] <= 0).all() and (table[..., 2] >= 0).all()
+    apart = np.count_nonzero(table[..., 1:], axis=1).max() <= 1
+    if not (meet and apart and np.allclose(seen, expected, rtol=1e-14, atol=0)):
+        return None
+    alike = len({term.softness for term in terms}) == 1
+    return HuberSteps(table, float(terms[0].softness), float(follows), stretch) if alike else None
+
+
+def _table(terms: list[HuberTerm], n_rows: int) -> Array:
+    """[row, term, field]"""
+    fields = [[np.broadcast_to(field, n_rows) for field in term[:3]] for term in terms]
+    return np.array(np.transpose(fields, (2, 0, 1)), np.float64, order="C")
+
+
+def needs_no_ridge(problem: Problem) -> bool:
+    """A proximal term can stand in, but converges too slowly for a linear program's last digits."""
+    return problem.penalty.has_l1 and problem.has_kinks and not problem.is_linear_regression
+
+
+def units(problem: Problem) -> Array:
+    """Those in which all columns have one ridge. The block's columns have zero."""
+    strengths = problem.penalty.l1 + problem.penalty.l2
+    result = np.sqrt(strengths.max() / np.where(strengths > 0, strengths, np.inf))
+    result[problem.dense_columns] = 0.0
+    return result
+
+
+class DualForm:
+    """X in `units`, without its dense and unpenalised columns, and those as a rescaled block.
+
+    All have the same `ridge`, on the summed loss. Some share of it is the proximal term's.
+    """
+
+    def __init__(self, problem: Problem, rule: Steps) -> None:
+        rows, penalty, self.problem = problem.rows, problem.penalty, problem
+        assert isinstance(rows, HostRows)
+        self.rows, self.units, total = rows, units(problem), rows.weights.total
+        self.blocked = np.flatnonzero(self.units == 0)
+        matrix = rows.for_dual_ascent(problem.center, self.units[:-1])
+        self._uncentered = problem.center - matrix.center
+        self._uncentered[self.blocked[:-1]] = 0.0
+        lengths, m = matrix.squared_lengths(), len(rows.y)
+        if not np.isfinite(lengths).all():
+            problem.refuse_overflow()
+        length = (
+            float(np.quantile(lengths[lengths > 0][:: m // 1000 + 1], _SHORT_ROWS))
+            if lengths.any()
+            else 1.0
+        )
+
+        l2 = float(penalty.l2.max()) * total
+        least = length * total / (m * _PROXIMAL_ROWS) if needs_no_ridge(problem) else 0.0
+        ridge, n = max(l2, least), rows.n_columns
+        within = np.where(self.units > 0, penalty.rescaled(self.units, total / ridge).vectors, 0.0)
+        within[2:, self.blocked] = [[-np.inf], [np.inf]]
+        own = Regularizer(Penalty(*within[:, :n]), np.full(n, 1 - l2 / ridge))
+
+        dense, held = self.blocked[:-1], penalty.take(self.blocked)
+        self._held = held
+        X = rows.array(dense) if len(dense) else np.empty((m, 0))
+        X = design.centered(X, problem.center[dense], problem.fit_intercept)
+        self.dense: Array = X if isinstance(X, np.ndarray) else X.toarray()
+        if held.kinked or not len(dense):  # Kinks need each column to stay apart.
+            squares = np.einsum("ij,ij->j", self.dense, self.dense)
+            basis = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1.0)))
+            ridges = held.l2 * total * basis.diagonal() ** 2
+        else:
+            basis, ridges = design.whitening(self.dense, held.l2 * total)
+        share = _BLOCK_SHARE if isinstance(rule, HuberSteps) else _SOFT_BLOCK_SHARE
+        proximal = ridge * len(ridges) / (share * length * m)
+        #: Maps the block's parameters to the centred ones.
+        self.basis = basis * np.sqrt(ridge / (ridges + proximal))
+        self._sizes = np.abs(self.basis).max(axis=1, keepdims=True, initial=1e-300)
+        block = np.einsum("ij,jk->ik", self.dense, self.basis, order="C")
+        limits = held.take(np.full(len(ridges), -1))  # As for the intercept.
+        if held.kinked:
+            limits = held.rescaled(self.basis.diagonal(), total / ridge)
+        beside = Regularizer(limits, proximal / (ridges + proximal))
+        lengths += np.einsum("ij,ij->i", block, block)
+        self.dual = DualProblem(matrix, rule, ridge, block, lengths, own, beside)
+
+    def block_parameters(self, intercepts: Array) -> Array:
+        """[output, column] of the block, for these intercepts and no coefficients."""
+        return np.outer(
+            intercepts, np.linalg.pinv(self.basis / self._sizes)[:, -1] / self._sizes[-1]
+        )
+
+    def centered(self, w: Array, block: Array, stretch: float) -> Array:
+        """The problem's parameters, from `stretch` times those of X and of the block."""
+        phi = np.empty((len(w), len(self.units)))
+        np.multiply(w, stretch * self.units[:-1], out=phi[:, :-1])
+        phi[:, self.blocked] = stretch * block @ self.basis.T
+        if self._uncentered.any():
+            phi[:, -1] += np.einsum("cj,j->c", phi[:, :-1], self._uncentered)
+        return self.problem.penalty.moved(0 * phi, phi) if self.problem.penalty.bounded else phi
+
+    def gradient(self, own: Array, block: Array) -> Array:
+        """For the problem's parameters, from the sums over X's columns and over `dense`."""
+        gradient = np.empty((len(own), len(self.units)))
+        np.divide(own, self.units[:-1], out=gradient[:, :-1])
+        if self._uncentered.any():
+            gradient[:, :-1] -= block[:, -1:] * self._uncentered
+        gradient[:, self.blocked] = block
+        return gradient
+
+    def penalties(self, w: Array, block: Array, stretch: float) -> Array:
+        """The penalty of each output, for the same."""
+        own = self.dual.own.penalty.values(w, stretch) * (self.dual.ridge / self.rows.weights.total)
+        return own + self._held.values(block @ self.basis.T, stretch)
