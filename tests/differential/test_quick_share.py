@@ -27,6 +27,9 @@ RARE_WITH_EXTRAS = {
     881261661: "beside a sentinel, a flat direction's smallest shares count",
     194673128: "a multinomial loss below 1e-16 must not be rounded to zero",
     194673439: "a bound must not push a constant column's coefficient far out",
+    61674841: "the same, for a constant of 1e30",
+    61674821: "the start's slopes must not make a faint ridge's pull pass for rounding",
+    61674840: "the shortest exact fit must stay exact",
     341124: "rounding must not send two equal, unpenalised columns far apart",
 }
 

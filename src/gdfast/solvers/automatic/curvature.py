@@ -77,9 +77,15 @@ class Curvature:
         return min(max(rate, _BEST_RATE), _WORST_RATE)
 
     def is_outdated(self, point: Point) -> bool:
-        """An exponential's curvature falls with the loss, so that of a wild start says nothing."""
-        fallen = point.value < _OUTDATED * self.source.value and self.age > 0
-        return fallen and isinstance(self.problem.loss, LogLinkLoss)
+        """An exponential's curvature falls with the loss, so that of a wild start says nothing.
+
+        Nor do its slopes, by which a factor tells rounding from the pull of a faint ridge.
+        """
+        if not (point.value < _OUTDATED * self.source.value and self.age > 0):
+            return False
+        metric = self.factored if self.problem.penalty.has_l2 else None
+        guarded = metric is not None and any(each.terms is not None for each in metric.factors)
+        return guarded or isinstance(self.problem.loss, LogLinkLoss)
 
     def has_drifted(self, point: Point) -> bool:
         """Whether the classes' chances have changed enough to draw their rows again."""

@@ -178,10 +178,7 @@ class _Program(side_by_side.Part):
         empty, sizes = sizes == 0, np.where(sizes == 0, 1.0, sizes)
         kept = np.append(columns, len(self.phi) - 1)
         l1, l2, *bounds = problem.penalty.take(kept).vectors
-        # Nothing else would keep the barrier from pushing an empty column far off its bound.
-        penalty = Penalty(
-            l1 * total + _TILT * (empty & np.isfinite(bounds).any(axis=0)), l2 * total, *bounds
-        )
+        penalty = Penalty(l1 * total, l2 * total, *bounds)
         own, owners, kinks = of_penalty(penalty, data, sizes)
         program = stacked([data, own]), penalty.l2, np.append(problem.center[columns], 0.0)
         goal = Goal(_RESOLUTION, _BALANCE[isinstance(problem.loss, BinaryLoss)], self._max_steps)
@@ -196,7 +193,8 @@ class _Program(side_by_side.Part):
             found = interior_point.on_kinks(*program, found, owners[on], kinks[on])
         self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
         self.gap = max(self.gap - _ZERO_OPTIMUM * _RESOLUTION * found.spread, 0.0)
-        self.phi[kept], self._reached = penalty.projected(found.theta), found.value / total
+        # A barrier pushes an empty column's coefficient anywhere, and its centre would magnify that.
+        self.phi[kept], self._reached = penalty.projected(found.theta * ~empty), found.value / total
         if len(kept) == len(self.phi) or found.gap == math.inf:
             return columns[:0]
         slopes = found.slopes[: X.shape[0]] / total

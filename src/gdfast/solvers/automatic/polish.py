@@ -43,6 +43,7 @@ def finish(problem: Problem, outcome: Outcome, gap: float) -> tuple[Array, float
             excused = _EXACT_FIT**2 * rounding * (value <= _EXACT_FIT * rounding)
             # Unless it has been refined, it may also cancel far larger terms than the others do.
             harmless = max(_EXACT_FIT**2 * rounding, _AFFORDABLE_ROUNDING**2)
+            excused = excused if problem.loss.quadratic else min(excused, _AFFORDABLE_ROUNDING**2)
             sound = problem.loss.quadratic or problem.score_rounding(shortest) ** 2 <= harmless
             if sound and reached <= value + _SAME_VALUE * abs(value) + excused:
                 theta, value = shortest, reached
