@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from benchmarks import data, rivals
+from benchmarks import data, real_data, rivals
 from benchmarks.harness import Suite
 from benchmarks.problems import Problem
 from benchmarks.rivals import SKGLM, Rival
@@ -189,4 +189,41 @@ _OTHER = [
     _real("doctor visits", "Poisson", _doctor_visits, rivals.LOG_LINK),
 ]
 
-CASES = [*_DENSE, *_SPARSE, *_OTHER]
+
+def _on_real_data(suite, name, load, loss, field, l1_ratio=0.0, alpha=None):
+    """By default under scikit-learn's C = 1."""
+
+    def build(rows):
+        X, y = load()
+        y = np.unique(y, return_inverse=True)[1] if alpha is None else y
+        kept = slice(None, None, len(y) // rows(len(y)))
+        return Problem(X[kept], y[kept].astype(float), loss, alpha or 1 / len(y[kept]), l1_ratio)
+
+    details = name, loss.replace("_", " ") + ", L1" * bool(l1_ratio)
+    return Case(suite, "real-" + "-".join(details).replace(" ", "_"), details, build, field)
+
+
+_tuned, _held = (
+    partial(_on_real_data, Suite(f"optimum on real data{more}", worst=2, mean=5, headline=True))
+    for more in ("", ", held aside")
+)
+_REAL = [
+    _tuned("WordNet's nouns", real_data.wordnet_nouns, "log_loss", rivals.SPARSE_LOGISTIC),
+    _tuned("WordNet's nouns", real_data.wordnet_nouns, "log_loss", rivals.SPARSE_L1_LOGISTIC, 1.0),
+    _tuned("Linux manual", real_data.linux_documents, "multinomial", rivals.SPARSE_MULTINOMIAL),
+    _tuned("late flights", real_data.late_flights, "log_loss", rivals.SPARSE_LOGISTIC[:3:2]),
+    _tuned("Ames", real_data.ames, "squared_error", rivals.ELASTIC_NET, 1.0, alpha=1e-3),
+    _tuned("WordNet", real_data.wordnet, "multinomial", rivals.SPARSE_MULTINOMIAL)._replace(
+        full_only=True
+    ),
+    _held("fortunes", real_data.fortunes, "multinomial", rivals.SPARSE_MULTINOMIAL),
+    _held(
+        "two Linux chapters, counts",
+        partial(real_data.linux_two_chapters, "counts"),
+        "log_loss",
+        rivals.SPARSE_LOGISTIC[:3],
+    ),
+    _held("lectures", real_data.lectures, "squared_error", rivals.SPARSE_RIDGE, alpha=1e-5),
+]
+
+CASES = [*_REAL, *_DENSE, *_SPARSE, *_OTHER]

@@ -31,6 +31,16 @@ def gaussian(m, n, dtype="float64", correlated=False):
     return X
 
 
+def embeddings(m, n, k):
+    """float32 rows whose variances fall as 1 / rank, and their classes, in families of ten."""
+    rng = np.random.default_rng(0)
+    means = 0.2 * rng.normal(size=(k // 10, n)).repeat(10, axis=0) + 0.12 * rng.normal(size=(k, n))
+    mixing = np.linalg.qr(rng.normal(size=(n, n)))[0] / np.sqrt(np.arange(1, n + 1))[:, None]
+    y, X = rng.integers(k, size=m), rng.standard_normal((m, n), np.float32)
+    X += means.astype(np.float32)[y]
+    return X @ mixing.astype(np.float32) + np.float32(0.1), y
+
+
 def text_like(m, n, words_per_row=50):
     """TF-IDF rows of unit length, over a vocabulary that follows Zipf's law."""
     rng = np.random.default_rng(0)

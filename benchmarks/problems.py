@@ -13,6 +13,11 @@ from tests import reference
 _POLISHING_PASSES = 10
 
 
+def n_bytes(X, y):
+    parts = (X.data, X.indices, X.indptr) if sparse.issparse(X) else (np.asarray(X),)
+    return sum(part.nbytes for part in (*parts, y))
+
+
 class Optimum(NamedTuple):
     objective: float
     #: The root mean square of the residuals, each clipped to 1.
@@ -33,12 +38,6 @@ class Problem:
     def accuracy(self):
         """The largest gap that counts as reaching the optimum."""
         return 1e-3 if self.loss in reference.KINKED else 1e-6
-
-    @property
-    def n_bytes(self):
-        X = self.X
-        parts = (X.data, X.indices, X.indptr) if sparse.issparse(X) else (np.asarray(X),)
-        return sum(part.nbytes for part in (*parts, self.y))
 
     def fit(self):
         """gdfast's result, with default settings."""

@@ -47,7 +47,9 @@ def _ridge(problem, X, tol, library="sklearn", solver="auto"):
 
 def _logistic(problem, X, tol, library="sklearn", max_iter=_MAX_ITER, **options):
     C = 1 / (max(problem.alpha, 1e-12) * len(problem.y))  # liblinear needs some penalty.
-    model = _linear_model(library).LogisticRegression(C=C, tol=tol, max_iter=max_iter, **options)
+    model = _linear_model(library).LogisticRegression(
+        C=C, l1_ratio=problem.l1_ratio, tol=tol, max_iter=max_iter, **options
+    )
     return _fitted(model, X, problem.y)
 
 
@@ -176,6 +178,8 @@ SPARSE_LOGISTIC = [
     *(_NEWTON_CG, _LBFGS, _LIBLINEAR, _SAGA),
     *_slow(GLUM._replace(name="glum L-BFGS", solve=partial(_glum, solver="lbfgs"), orders="F")),
 ]
+SPARSE_MULTINOMIAL = [_NEWTON_CG, _SAGA, _LBFGS]
+SPARSE_L1_LOGISTIC = [_LIBLINEAR, SKGLM, _SAGA]
 LOG_LINK = [
     _scikit_learn("L-BFGS", _log_link, "CF", solver="lbfgs"),
     _scikit_learn("Newton-Cholesky", _log_link, "CF", solver="newton-cholesky"),

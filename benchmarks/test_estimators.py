@@ -11,7 +11,7 @@ import gdfast
 from benchmarks import data
 from benchmarks.harness import Suite, describe
 
-FIT = Suite("estimator fit", worst=1, mean=2)
+FIT = Suite("estimator fit on synthetic data", worst=1, mean=2)
 PREDICT = Suite("estimator predict", worst=1, mean=2)
 PARTIAL_FIT = Suite("estimator partial_fit", worst=1, mean=2)
 SMALL = Suite("estimator small calls", worst=2)
@@ -31,6 +31,12 @@ def make(name, entrant, eta0=None):
     options = {"alpha": 1e-4} if name in ("Lasso", "ElasticNet") else {}
     options |= {"eta0": eta0} if eta0 else {}
     return getattr(gdfast if entrant == "gdfast" else linear_model, name)(**options)
+
+
+def with_gdfasts_fit(name, entrant, X, y):
+    model = make(name, entrant)
+    vars(model).update(vars(make(name, "gdfast").fit(X, y)))
+    return model
 
 
 def with_targets(X):
@@ -64,6 +70,11 @@ def rivals_may_stop_short():
         yield
 
 
+def by_score(X, y):
+    """The entrants' models differ, so they are compared by their scores."""
+    return {"answer": operator.methodcaller("score", X, y), "tolerance": 0.2}
+
+
 def first_chunk(model, X, y):
     classes = {"classes": [0, 1]} if y.dtype.kind == "i" else {}
     return model.partial_fit(X, y, **classes)
@@ -74,9 +85,7 @@ def first_chunk(model, X, y):
 def test_fit(race, table, name, entrant):
     X, targets, problem = table
     fit = functools.partial(make(name, entrant).fit, X, targets[name])
-    # The entrants' models differ, so they are compared by their scores.
-    score = operator.methodcaller("score", X, targets[name])
-    race(FIT, f"{name}, {problem}", entrant, fit, answer=score, tolerance=0.2)
+    race(FIT, f"{name}, {problem}", entrant, fit, **by_score(X, targets[name]))
 
 
 @ENTRANTS
@@ -86,8 +95,7 @@ def test_fit(race, table, name, entrant):
 )
 def test_predict(race, table, name, method, entrant):
     X, targets, problem = table
-    model = make(name, entrant)
-    vars(model).update(vars(make(name, "gdfast").fit(X[:1000], targets[name][:1000])))
+    model = with_gdfasts_fit(name, entrant, X[:1000], targets[name][:1000])
     predict = functools.partial(getattr(model, method), X)
     race(PREDICT, f"{name}.{method}, {problem}", entrant, predict, answer=np.asarray)
 
@@ -104,8 +112,12 @@ def test_partial_fit(race, table, name, eta0, entrant):
         model = first_chunk(make(name, entrant, eta0), *chunks[0])
         for chunk in chunks[1:]:
             model.partial_fit(*chunk)
+        return model
 
-    race(PARTIAL_FIT, f"{name}(eta0={eta0}), {problem}", entrant, one_pass)
+    # Without a step the two libraries take different ones, and scikit-learn's may learn far less.
+    check = by_score(X, y) if eta0 else {}
+    model = race(PARTIAL_FIT, f"{name}(eta0={eta0}), {problem}", entrant, one_pass, **check)
+    assert model.score(X, y) > (0.5 if name in CLASSIFIERS else 0.0)
 
 
 @ENTRANTS
@@ -113,15 +125,15 @@ def test_partial_fit(race, table, name, eta0, entrant):
 def test_small_fit(race, small, name, entrant):
     X, y = small[0], small[1][name]
     fit = functools.partial(make(name, entrant).fit, X, y)
-    race(SMALL, f"{name}.fit, {describe(X)}", entrant, fit)
+    race(SMALL, f"{name}.fit, {describe(X)}", entrant, fit, **by_score(X, y))
 
 
 @ENTRANTS
 @ESTIMATORS
 def test_one_row_predict(race, small, name, entrant):
     X, y = small[0], small[1][name]
-    predict = functools.partial(make(name, entrant).fit(X, y).predict, X[:1])
-    race(SMALL, f"{name}.predict, {describe(X[:1])}", entrant, predict)
+    predict = functools.partial(with_gdfasts_fit(name, entrant, X, y).predict, X[:1])
+    race(SMALL, f"{name}.predict, {describe(X[:1])}", entrant, predict, answer=np.asarray)
 
 
 @ENTRANTS
@@ -132,4 +144,7 @@ def test_one_row_partial_fit(race, small, name, eta0, entrant):
     learn = functools.partial(
         first_chunk(make(name, entrant, eta0), X, y).partial_fit, X[:1], y[:1]
     )
-    race(SMALL, f"{name}(eta0={eta0}).partial_fit, {describe(X[:1])}", entrant, learn)
+    before = learn.func.__self__.t_
+    model = race(SMALL, f"{name}(eta0={eta0}).partial_fit, {describe(X[:1])}", entrant, learn)
+    assert model.t_ > before
+    assert np.isfinite(model.coef_).all()

@@ -7,6 +7,7 @@ import pytest
 from benchmarks import tuning
 from benchmarks.cases import CASES
 from benchmarks.harness import describe, needs, peak_bytes
+from benchmarks.problems import n_bytes
 from tests import reference
 
 #: A rival that has not arrived in this multiple of the fastest rival's time is given up on.
@@ -56,7 +57,7 @@ def test_fit(race, smoke, arena, case, rival):
     if rival is None:
         gap = problem.gap(reference.parameters(race(case.suite, name, "gdfast", problem.fit)))
         race.note(gap=gap, counts=gap <= problem.accuracy)
-        race.note(peak_bytes=peak_bytes(problem.fit), data_bytes=problem.n_bytes)
+        race.note(peak_bytes=peak_bytes(problem.fit), data_bytes=n_bytes(problem.X, problem.y))
         assert gap <= problem.accuracy
         return
 

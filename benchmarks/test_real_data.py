@@ -110,10 +110,8 @@ def test_fit(race, contest, entrant):
     objectives[entrant], loss = objective(model, X, y)
     if library is gdfast:
         race.note(peak_bytes=peak_bytes(call), data_bytes=n_bytes(X, y))
-        # What it claims to have proved is the objective of the model that it returned.
-        assert objectives[entrant] == pytest.approx(
-            model.history_[-1] if hasattr(model, "history_") else objectives[entrant], rel=1e-3
-        )
+        # Its proof is about this value.
+        assert objectives[entrant] == pytest.approx(model.history_[-1], rel=1e-5)
     elif "gdfast" in objectives:
         race.note(gap=(gap := objectives[entrant] / objectives["gdfast"] - 1))
         assert gap >= -reference.promised_gap(loss), "scikit-learn found a better optimum"

@@ -60,6 +60,7 @@ def newton():
 def dual_ascent():
     for kind in ("text", "medium"):
         solve(Algorithm.DUAL_ASCENT, kind, "hinge", 0.1, 0.0)
+    solve(Algorithm.DUAL_ASCENT, "text", "multinomial", 0.01, 0.5)
 
 
 def band():
@@ -84,6 +85,7 @@ WORK = {
     "kernels.coordinates": [newton],
     "kernels.curvature": [newton],
     "kernels.dual": [dual_ascent],
+    "kernels.dual_rows": [dual_ascent],
     "kernels.fused": [passes],
     "kernels.gather": [steps],
     "kernels.givens": [band],

@@ -63,6 +63,26 @@ def test_fused_pass_and_scores(layout):
         np.testing.assert_allclose(loading.scores(layout(X), theta), expected, atol=1e-13)
 
 
+@pytest.mark.parametrize("name", ["C", "F32", "row gaps", "CSR"])
+def test_many_outputs_as_a_matrix_product(name):
+    for (m, n), k in itertools.product([(1, 1), (7, 9), (130, 16), (531, 263)], [4, 7, 29]):
+        X, y, weights, theta = case(m, n, k)
+        rows = loading.load(LAYOUTS[name](X), y, weights, losses.Huber(), None, None).rows
+        value, gradient = reference.mean_loss_and_gradient("huber", X, y, theta, weights)
+        for coarse, error in [(False, 1e-13), (True, 1e-5 if name == "F32" else 1e-13)]:
+            sums = rows.sums(losses.Huber(), theta, coarse=coarse)
+            assert sums.loss / rows.weights.total == pytest.approx(value, rel=10 * error)
+            np.testing.assert_allclose(sums.gradient / rows.weights.total, gradient, atol=error)
+        np.testing.assert_allclose(
+            rows.product(theta).T, X @ theta[:, :-1].T + theta[:, -1], atol=1e-13
+        )
+
+
+def test_mini_batches_with_many_outputs():
+    X, y, weights, theta = case(531, 19, 7)
+    assert_epochs_match(np.asarray, X, y, weights, theta, 50)
+
+
 @every_layout
 def test_moments(layout):
     for m, n in SHAPES:

@@ -36,7 +36,7 @@ def posed(kind, loss, alpha, l1_ratio):
     formula = losses.resolve(loss)
     rows, n_outputs, *_ = loading.load(X, y, None, formula, 1, None)
     problem = Problem.of(rows, formula, Penalty.elastic_net(alpha, l1_ratio), True, n_outputs)
-    constant = {"quantile": 0.5, "huber": 1.0}.get(loss)
+    constant = {"quantile": 0.5, "huber": 1.0, "squared_epsilon_insensitive": 0.1}.get(loss)
     return problem, problems.Problem(X, y, loss, constant, alpha, l1_ratio)
 
 
@@ -59,6 +59,7 @@ USUAL = [
     (Algorithm.SMOOTHING, "small", "hinge", 0.1, 0.0),
     (Algorithm.PIECEWISE, "small", "quantile", 0.0, 0.0),
     (Algorithm.DUAL_ASCENT, "text", "hinge", 0.01, 0.0),
+    (Algorithm.DUAL_ASCENT, "wide", "squared_error", 1e-4, 0.15),
 ]
 UNUSUAL = [
     (Algorithm.NEWTON, "small", "log_loss", 0.01, 0.5),
@@ -67,6 +68,17 @@ UNUSUAL = [
     (Algorithm.PIECEWISE, "small", "hinge", 0.1, 1.0),
     (Algorithm.PIECEWISE, "small", "huber", 0.01, 0.5),
     (Algorithm.DUAL_ASCENT, "medium", "hinge", 0.1, 0.0),
+    *[
+        (Algorithm.DUAL_ASCENT, "text", loss, 0.01, l1_ratio)
+        for loss in (
+            "multinomial",
+            "log_loss",
+            "modified_huber",
+            "squared_epsilon_insensitive",
+            "hinge",
+        )
+        for l1_ratio in (0.0, 0.2)
+    ],
 ]
 
 
@@ -101,13 +113,17 @@ def test_each_algorithm_reaches_the_optimum(algorithm, case):
             ]
         ],
         (Plan(Shape.BLOCKS), "medium", "multinomial", 0.0),
+        (Plan(Shape.SHARED), "medium", "multinomial", 0.0),
+        (Plan(Shape.BY_CLASS), "medium", "multinomial", 0.0),
         (Plan(Shape.ROW_SPACE), "wide", "log_loss", 0.0),
     ],
 )
 def test_each_curvature_reaches_the_optimum(plan, kind, loss, l1_ratio):
     problem, judged = posed(kind, loss, 1e-3, l1_ratio)
     newton = Newton(problem, TOL, Monitor(1000))
-    newton.planner.after = lambda same: same  # It may be renewed, but not replaced.
+    newton.planner.after = newton.planner.renewal = lambda same: (
+        same
+    )  # It may be renewed, but not replaced.
     outcome = newton.run(None, plan)
     assert outcome.curvature.plan == plan
     assert_optimal(problem, outcome, judged)

@@ -300,3 +300,10 @@ def test_a_stream_stored_in_format_1_goes_on_as_if_unbroken(name):
     np.testing.assert_allclose(
         loaded.predict(X * [1e6, 1, 1]), unbroken.predict(X * [1e6, 1, 1]), atol=0.2
     )
+
+
+def test_near_copies_of_a_timestamp_that_part_after_fit_leave_a_useful_model():
+    case = changing_streams.draw(5129)
+    assert case.loss_of(changing_streams.streamed(case)) < 0.8 * changing_streams.constant_loss(
+        case
+    )

@@ -53,7 +53,8 @@ def fused_sums(
 def sums_with_moments(
     matrix: Matrix, responses: Responses, loss: BaseLoss, theta: Array, request: MomentsRequest
 ) -> Sums:
-    multiplier, n, n_pairs = matrix.multiplier(theta), matrix.n_columns, len(request.pairs)
+    # The moments far outweigh the products, and one kernel for all outputs compiles sooner.
+    multiplier, n, n_pairs = Multiplier(theta), matrix.n_columns, len(request.pairs)
     center = pad_columns(request.center, padded(n + 1))
     asked = compile_curvatures(loss), float(request.damping), float(request.budget), request.pairs
     length = (

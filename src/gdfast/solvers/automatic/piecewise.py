@@ -193,7 +193,7 @@ class _Program(side_by_side.Part):
             found = interior_point.on_kinks(*program, found, owners[on], kinks[on])
         self.phi, self.gap = np.zeros_like(self.phi), found.gap / total
         self.gap = max(self.gap - _ZERO_OPTIMUM * _RESOLUTION * found.spread, 0.0)
-        # A barrier pushes an empty column's coefficient anywhere, and its centre would magnify that.
+        # A barrier pushes an empty column's coefficient anywhere, which its centre would magnify.
         self.phi[kept], self._reached = penalty.projected(found.theta * ~empty), found.value / total
         if len(kept) == len(self.phi) or found.gap == math.inf:
             return columns[:0]

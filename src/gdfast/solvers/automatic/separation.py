@@ -31,7 +31,7 @@ def by_single_columns(problem: Problem) -> Problem:
     most data without a pass.
     """
     columns, n = _candidates(problem), problem.rows.n_columns
-    if not len(columns):
+    if not len(columns) or (columns[0] == n and _has_every_class(problem)):
         return problem
     task = functools.partial(_tally, loss=problem.loss, k=problem.n_outputs, columns=columns)
     recession = np.zeros((problem.n_outputs, n + 1))
@@ -101,6 +101,13 @@ def _dropped_levels(problem: Problem, X: Any, ones: Array, binary: Array) -> Arr
     levels = np.column_stack([-1.0 * members, np.ones(len(first))])
     seen = _tally_levels(problem.probe, problem.loss, problem.n_outputs, levels)
     return levels[(np.abs(seen.agreement) == seen.n_rows).any(axis=0)]
+
+
+def _has_every_class(problem: Problem) -> bool:
+    """Among many classes the probe misses some. Counting them takes no array of rows x classes."""
+    if not (problem.coupled and isinstance(rows := problem.rows, HostRows)):
+        return False
+    return bool(np.bincount(rows.y[:, 0].astype(int), rows.row_weights, problem.n_outputs).all())
 
 
 def _candidates(problem: Problem) -> Array:
