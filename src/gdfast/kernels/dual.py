@@ -197,16 +197,17 @@ def sweep(dual: Dual, steps: Steps, running: int, count: int, effort: Effort) ->
         if not budget:
             return count, visits
 
+        # Moving X's centres takes a step for each coefficient, which must not outweigh the rows'.
         own, beside, waiting = dual.coefficients, dual.block_coefficients, 0
-        for at in range(beside.w.size):
-            _recenter(beside, opaque(at), at // beside.w.shape[1])
-        # That takes a step for each coefficient, which must not outweigh the rows' own.
         entries = (visits - recentered) * data.X.X.entries(get(order, 0))[1]
-        if 0 < own.proximal.size < entries:
-            recentered = visits
-            for j in range(own.proximal.size):
-                for c in range(n_outputs):
-                    _recenter(own, data.X.position(own.w, opaque(c), j), j)
+        n_moved = own.proximal.size if own.proximal.size < entries else 0
+        recentered = visits if n_moved else recentered
+        for c in range(n_outputs):
+            if running >> c % LANES & 1:
+                for j in range(beside.proximal.size):
+                    _recenter(beside, opaque(j) * beside.w.shape[1] + c, j)
+                for j in range(n_moved):
+                    _recenter(own, data.X.position(own.w, c, opaque(j)), j)
         for c in range(n_outputs):
             lanes[MARGIN, c] = _MARGIN_MOVES * lanes[MOVE, c] / max(lanes[MOVED, c], 1.0)
             lanes[GOAL, c] = max(lanes[GOAL, c], share * lanes[VALUE, c])

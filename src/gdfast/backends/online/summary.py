@@ -15,7 +15,7 @@ from gdfast.backends.online.pieces import leading_row
 from gdfast.backends.online.state import COMMON_VISITS
 from gdfast.backends.rows import HostRows
 from gdfast.backends.sums import MomentsRequest, Sums
-from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, Multinomial
+from gdfast.losses import BaseLoss, BinaryLoss, LogLinkLoss, Multinomial, SquaredError
 from gdfast.penalty import Penalty
 
 _SAMPLE = 1024
@@ -72,9 +72,14 @@ def _read(sample: HostRows, rows: HostRows, loss: BaseLoss, theta: Array) -> tup
     X, sparse, n = sample.matrix.X, sample.matrix.is_sparse, rows.n_columns
     (n_rows, total, _), count = rows.weights, sample.weights.n_rows
     center = leading_row(sample.matrix.layout if sparse else X)
-    sums = sample.sums(loss, theta, MomentsRequest(center, n <= _MOST_CORRELATED, damping=_DAMPING))
-    assert sums.moments
-    first, second = (part[0] / sums.moments.first[0, -1] for part in sums.moments)
+    request = MomentsRequest(center, n <= _MOST_CORRELATED, damping=_DAMPING)
+    if len(theta) == 1:
+        sums = with_moments = sample.sums(loss, theta, request)
+    else:  # Many outputs are far quicker in a pass of their own.
+        with_moments = sample.select_target(0).sums(SquaredError(), 0 * theta[:1], request)
+        sums = sample.sums(loss, theta)
+    assert with_moments.moments
+    first, second = (part[0] / with_moments.moments.first[0, -1] for part in with_moments.moments)
     move = first[:-1]
     scatter = total * (second - (move[:, None] if second.ndim == 2 else move) * move)
     visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count) if sparse else _NONE

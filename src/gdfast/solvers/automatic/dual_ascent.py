@@ -111,7 +111,7 @@ def descend(
         intercepts = problem.constant_scores()
         ascents = [
             _Ascent(form, outputs, intercepts[outputs], gap, stretch, least, most_passes)
-            for outputs in ([range(k)] if problem.coupled else form.dual.matrix.groups(k))
+            for outputs in form.groups
         ]
         outcome = _ascend(problem, ascents, gap, monitor)
     rows.count_passes(math.ceil(sum(each.passes * len(each.outputs) for each in ascents) / k))

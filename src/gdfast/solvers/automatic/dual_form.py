@@ -85,6 +85,10 @@ class DualForm:
         self.rows, self.units, total = rows, units(problem), rows.weights.total
         self.blocked = np.flatnonzero(self.units == 0)
         matrix = rows.for_dual_ascent(problem.center, self.units[:-1])
+        #: The outputs that share their sweeps.
+        self.groups = (
+            [range(problem.n_outputs)] if problem.coupled else matrix.groups(problem.n_outputs)
+        )
         self._uncentered = problem.center - matrix.center
         self._uncentered[self.blocked[:-1]] = 0.0
         lengths, m = matrix.squared_lengths(), len(rows.y)

@@ -180,9 +180,10 @@ def unformed(
         return [Unformed(problem, rows, h, at.score * np.sqrt(weights), squares, damping > 0)]
     if problem.loss.quadratic:
         h, squares = h[:1], squares.max(axis=0, keepdims=True)
-    # With half their digits, equal weights add up exactly. The rounding of a long sum of them would
-    # lean one way, and pass for curvature where one-hot groups have none.
-    h = (h.view(np.int64) & _UPPER_DIGITS).view(np.float64)
+    if rows.sparse_entries is not None:
+        # With half their digits, equal weights add up exactly. The rounding of a long sum of them
+        # would lean one way, and pass for curvature where one-hot groups have none.
+        h = (h.view(np.int64) & _UPPER_DIGITS).view(np.float64)
     return [Unformed(problem, rows, h[[c]], None, squares[[c]]) for c in range(len(h))]
 
 

@@ -128,8 +128,11 @@ class _Program(side_by_side.Part):
             whole, part = (planner.unformed_cost(count, kept) for kept in (None, phi[None] != 0))
             step = min(whole, _USUAL_ROUNDS * part) if problem.penalty.has_l1 else whole
             limit = step - planner.costs.barrier_row * (m - count)
-            if banded.cost(problem, limit) < limit:
-                n_near, tied = m, 0.0  # Merged rows would fill the band.
+            apart = planner.eliminates and planner.unformed_cost(None, None) < planner.costs.factor(
+                len(phi)
+            )
+            if (apart and step == whole) or banded.cost(problem, limit) < limit:
+                n_near, tied = m, 0.0  # Merged rows would join the levels, or fill the band.
             elif step < whole:
                 # Most columns stay at zero, and are let in only when their gradient demands it.
                 self._columns = np.flatnonzero(phi[:-1])
