@@ -26,6 +26,7 @@ _PROXIMAL_ROWS = 3.0
 #: The block's share of a short row's squared length. Short rows have the largest slopes.
 _BLOCK_SHARE, _SHORT_ROWS = 0.04, 0.1
 _SOFT_BLOCK_SHARE = 0.7  # Under the logistic losses, whose rows hold an intercept less firmly.
+_SURVEYED_ROWS = 1000
 _LABELS = np.array([0.0, 1.0])
 
 
@@ -79,72 +80,78 @@ class DualForm:
     All have the same `ridge`, on the summed loss. Some share of it is the proximal term's.
     """
 
-    def __init__(self, problem: Problem, rule: Steps) -> None:
-        rows, penalty, self.problem = problem.rows, problem.penalty, problem
+    def __init__(self, problem: Problem, stretch: float) -> None:
+        """The problem's parameters are `stretch` times those of the ascent."""
+        rows, rule = problem.rows, steps(problem, stretch)
         assert isinstance(rows, HostRows)
-        self.rows, self.units, total = rows, units(problem), rows.weights.total
+        assert rule is not None
+        self.problem, self.rows, self._stretch, self.units = problem, rows, stretch, units(problem)
         self.blocked = np.flatnonzero(self.units == 0)
-        matrix = rows.for_dual_ascent(problem.center, self.units[:-1])
+        self._held = problem.penalty.take(self.blocked)
+        matrix, k = rows.for_dual_ascent(problem.center, self.units[:-1]), problem.n_outputs
         #: The outputs that share their sweeps.
-        self.groups = (
-            [range(problem.n_outputs)] if problem.coupled else matrix.groups(problem.n_outputs)
-        )
-        self._uncentered = problem.center - matrix.center
-        self._uncentered[self.blocked[:-1]] = 0.0
-        lengths, m = matrix.squared_lengths(), len(rows.y)
+        self.groups = [range(k)] if problem.coupled else matrix.groups(k)
+        self._uncentered = np.where(self.units[:-1] > 0, problem.center - matrix.center, 0.0)
+
+        lengths = matrix.squared_lengths()
         if not np.isfinite(lengths).all():
             problem.refuse_overflow()
-        length = (
-            float(np.quantile(lengths[lengths > 0][:: m // 1000 + 1], _SHORT_ROWS))
-            if lengths.any()
-            else 1.0
-        )
-
-        l2 = float(penalty.l2.max()) * total
-        least = length * total / (m * _PROXIMAL_ROWS) if needs_no_ridge(problem) else 0.0
-        ridge, n = max(l2, least), rows.n_columns
-        within = np.where(self.units > 0, penalty.rescaled(self.units, total / ridge).vectors, 0.0)
-        within[2:, self.blocked] = [[-np.inf], [np.inf]]
-        own = Regularizer(Penalty(*within[:, :n]), np.full(n, 1 - l2 / ridge))
-
-        dense, held = self.blocked[:-1], penalty.take(self.blocked)
-        self._held = held
-        X = rows.array(dense) if len(dense) else np.empty((m, 0))
-        X = design.centered(X, problem.center[dense], problem.fit_intercept)
-        self.dense: Array = X if isinstance(X, np.ndarray) else X.toarray()
-        if held.kinked or not len(dense):  # Kinks need each column to stay apart.
-            squares = np.einsum("ij,ij->j", self.dense, self.dense)
-            basis = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1.0)))
-            ridges = held.l2 * total * basis.diagonal() ** 2
-        else:
-            basis, ridges = design.whitening(self.dense, held.l2 * total)
+        surveyed = lengths[lengths > 0][:: len(lengths) // _SURVEYED_ROWS + 1]
+        short = float(np.quantile(surveyed, _SHORT_ROWS)) if len(surveyed) else 1.0
+        ridge, own = self._own_terms(short)
         share = _BLOCK_SHARE if isinstance(rule, HuberSteps) else _SOFT_BLOCK_SHARE
-        proximal = ridge * len(ridges) / (share * length * m)
+        self.dense = self._block_columns()
         #: Maps the block's parameters to the centred ones.
-        self.basis = basis * np.sqrt(ridge / (ridges + proximal))
-        self._sizes = np.abs(self.basis).max(axis=1, keepdims=True, initial=1e-300)
+        self.basis, beside = self._block_terms(ridge, share * short)
         block = np.einsum("ij,jk->ik", self.dense, self.basis, order="C")
-        limits = held.take(np.full(len(ridges), -1))  # As for the intercept.
-        if held.kinked:
-            limits = held.rescaled(self.basis.diagonal(), total / ridge)
-        beside = Regularizer(limits, proximal / (ridges + proximal))
         lengths += np.einsum("ij,ij->i", block, block)
         self.dual = DualProblem(matrix, rule, ridge, block, lengths, own, beside)
 
-    def block_parameters(self, intercepts: Array) -> Array:
-        """[output, column] of the block, for these intercepts and no coefficients."""
-        return np.outer(
-            intercepts, np.linalg.pinv(self.basis / self._sizes)[:, -1] / self._sizes[-1]
+        self.intercepts = problem.constant_scores()
+        sizes = np.abs(self.basis).max(axis=1, keepdims=True, initial=1e-300)
+        #: The block's parameters[output, column] for those intercepts alone.
+        self.block_start = np.outer(
+            self.intercepts, np.linalg.pinv(self.basis / sizes)[:, -1] / sizes[-1]
         )
 
-    def centered(self, w: Array, block: Array, stretch: float) -> Array:
-        """The problem's parameters, from `stretch` times those of X and of the block."""
-        phi = np.empty((len(w), len(self.units)))
-        np.multiply(w, stretch * self.units[:-1], out=phi[:, :-1])
-        phi[:, self.blocked] = stretch * block @ self.basis.T
+    def _own_terms(self, length: float) -> tuple[float, Regularizer]:
+        """The ridge, and the penalty of X's columns. `length` is a short row's, squared."""
+        penalty, (m, total, _), n = self.problem.penalty, self.rows.weights, self.rows.n_columns
+        l2 = float(penalty.l2.max()) * total
+        ridge = max(l2, length * total / (m * _PROXIMAL_ROWS) * needs_no_ridge(self.problem))
+        vectors = np.array(penalty.rescaled(self.units, total / ridge).vectors)
+        vectors[:, self.blocked] = np.array(Penalty().vectors)[:, None]
+        return ridge, Regularizer(Penalty(*vectors[:, :n]), np.full(n, 1 - l2 / ridge))
+
+    def _block_columns(self) -> Array:
+        columns, problem = self.blocked[:-1], self.problem
+        X = self.rows.array(columns) if len(columns) else np.empty((len(self.rows.y), 0))
+        X = design.centered(X, problem.center[columns], problem.fit_intercept)
+        return X if isinstance(X, np.ndarray) else X.toarray()
+
+    def _block_terms(self, ridge: float, length: float) -> tuple[Array, Regularizer]:
+        """A basis in which the block adds `length` to a row's squared length, and its penalty."""
+        held, dense, total = self._held, self.dense, self.rows.weights.total
+        if held.kinked or dense.shape[1] == 1:  # Kinks need each column to stay apart.
+            squares = np.einsum("ij,ij->j", dense, dense)
+            basis = np.diag(1 / np.sqrt(np.where(squares > 0, squares, 1.0)))
+            ridges = held.l2 * total * basis.diagonal() ** 2
+        else:
+            basis, ridges = design.whitening(dense, held.l2 * total)
+        proximal = ridge * len(ridges) / (length * len(dense))
+        basis = basis * np.sqrt(ridge / (ridges + proximal))
+        limits = held.take(np.full(len(ridges), -1))  # As for the intercept.
+        limits = held.rescaled(basis.diagonal(), total / ridge) if held.kinked else limits
+        return basis, Regularizer(limits, proximal / (ridges + proximal))
+
+    def centered(self, w: Array, block: Array) -> Array:
+        """The problem's parameters, from those of X and of the block."""
+        phi, penalty = np.empty((len(w), len(self.units))), self.problem.penalty
+        np.multiply(w, self._stretch * self.units[:-1], out=phi[:, :-1])
+        phi[:, self.blocked] = self._stretch * block @ self.basis.T
         if self._uncentered.any():
             phi[:, -1] += np.einsum("cj,j->c", phi[:, :-1], self._uncentered)
-        return self.problem.penalty.moved(0 * phi, phi) if self.problem.penalty.bounded else phi
+        return penalty.moved(0 * phi, phi) if penalty.bounded else phi
 
     def gradient(self, own: Array, block: Array) -> Array:
         """For the problem's parameters, from the sums over X's columns and over `dense`."""
@@ -155,7 +162,11 @@ class DualForm:
         gradient[:, self.blocked] = block
         return gradient
 
-    def penalties(self, w: Array, block: Array, stretch: float) -> Array:
-        """The penalty of each output, for the same."""
-        own = self.dual.own.penalty.values(w, stretch) * (self.dual.ridge / self.rows.weights.total)
-        return own + self._held.values(block @ self.basis.T, stretch)
+    def penalties(self, w: Array, block: Array) -> Array:
+        """The penalty of each output, for the parameters that `centered` gives."""
+        own = (
+            self.dual.own.penalty.values(w, self._stretch)
+            * self.dual.ridge
+            / self.rows.weights.total
+        )
+        return own + self._held.values(block @ self.basis.T, self._stretch)

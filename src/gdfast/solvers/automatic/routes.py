@@ -25,9 +25,10 @@ def choose(
     # Newton's method can use a start, which gives dual ascent no slopes.
     if given_up is None and (problem.has_kinks or not warm) and dual_ascent.suits(problem):
         return Algorithm.DUAL_ASCENT
-    if given_up is not None and (
-        problem.has_kinks or given_up.algorithm is not Algorithm.DUAL_ASCENT
-    ):
+    smooth_ascent = (
+        given_up and given_up.algorithm is Algorithm.DUAL_ASCENT and not problem.has_kinks
+    )
+    if given_up is not None and not smooth_ascent:
         # Newton steps find kinks a few at a time, and an interior point method all at once.
         cost = piecewise.cost(problem, given_up.point.phi != 0 if problem.penalty.has_l1 else None)
         if given_up.algorithm is not Algorithm.DUAL_ASCENT:
@@ -59,9 +60,8 @@ def descend(
     """With the given `algorithm` first, or else with the one that `choose` picks."""
     algorithm = algorithm or choose(problem, warm=start is not None)
     assert algorithm is not None
-    return _follow_up(
-        problem, start, tol, monitor, _run(algorithm, problem, start, tol, monitor, None)
-    )
+    first = _run(algorithm, problem, start, tol, monitor, None)
+    return _follow_up(problem, start, tol, monitor, first)
 
 
 def _follow_up(
@@ -69,7 +69,8 @@ def _follow_up(
 ) -> Outcome:
     """Let other algorithms take over for as long as each gives up."""
     while last.reason in ("stalled", "max_iter") and monitor.epochs_left > 0:
-        if last.unfinished and problem.n_outputs > 1 and isinstance(problem.rows, HostRows):
+        several = problem.has_kinks and problem.n_outputs > 1
+        if last.unfinished and several and isinstance(problem.rows, HostRows):
             return _finish_apart(problem, tol, monitor, last)
         if (algorithm := choose(problem, last)) is None:
             break
@@ -104,10 +105,10 @@ def _run(
         return piecewise.descend(problem, given_up.point.phi if given_up else start, gap, monitor)
     if algorithm is Algorithm.DUAL_ASCENT:
         alone = problem.but(n_outputs=1) if problem.has_kinks else problem
-        most_passes = (
-            _PATIENT_SHARE * piecewise.cost(alone, seek_band=False) / dual_ascent.pass_cost(problem)
+        most = _PATIENT_SHARE * piecewise.cost(alone, seek_band=False)
+        return dual_ascent.descend(
+            problem, start, gap, most / dual_ascent.pass_cost(problem), monitor
         )
-        return dual_ascent.descend(problem, start, gap, most_passes, monitor)
     if given_up and not problem.has_kinks:
         start = given_up.point.phi
     if problem.loss.piecewise:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.kernels.stepping import LARGEST_BUDGET
+from gdfast.kernels.stepping import LARGEST_BUDGET, gap_scale
 from gdfast.solvers.automatic import minorant
 from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.plans import ENLARGEMENT, Plan, Planner
-from gdfast.solvers.automatic.problem import Point
+from gdfast.solvers.automatic.problem import Point, Problem
 
 #: The proved gap may be this many times `tol`, which is what the estimate has to reach.
 MARGIN = 9.0
@@ -53,6 +53,15 @@ class Progress(NamedTuple):
     step_cost: float = 0.0
     #: Hessians for `Method.HELD`, and their rows' share of the weight.
     held: tuple[Sequence[Hessian], float] | None = None
+
+    @classmethod
+    def at(
+        cls, problem: Problem, point: Point, tol: float, estimate: float, final: bool
+    ) -> "Progress":
+        """For a solver that holds no curvature."""
+        scale = gap_scale(point.value, point.loss, point.squared_slope, point.typical_curvature)
+        floor = point.typical_curvature * problem.score_error(point) ** 2
+        return cls(tol, scale, floor, min(estimate, tol * scale) if final else estimate, final)
 
     def allowed(self, method: Method | None = None) -> float:
         """The largest bound that counts as converged. Rounding is an excuse only at the end."""

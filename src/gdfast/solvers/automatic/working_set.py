@@ -7,7 +7,6 @@ gradient exceeds their L1 strength.
 import numpy as np
 
 from gdfast.arrays import Array
-from gdfast.kernels.stepping import gap_scale
 from gdfast.solvers.automatic import newton
 from gdfast.solvers.automatic.outcome import Algorithm, Outcome
 from gdfast.solvers.automatic.plans import Plan, Planner, Shape
@@ -91,9 +90,7 @@ def _grow(
 
 def _proved(problem: Problem, point: Point, outcome: Outcome, tol: float) -> Outcome | Point:
     """The set's own proof says nothing of columns outside it that nearly equal one inside."""
-    scale = gap_scale(point.value, point.loss, point.squared_slope, point.typical_curvature)
-    floor = point.typical_curvature * problem.score_error(point) ** 2
-    progress = Progress(tol, scale, floor, min(outcome.gap, tol * scale), final=True)
+    progress = Progress.at(problem, point, tol, outcome.gap, final=True)
     verdict = Prover(Planner(problem)).check(point, progress)
     if verdict.bound and verdict.proved:
         return outcome._replace(point=point, gap=verdict.bound.gap)
