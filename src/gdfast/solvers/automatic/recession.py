@@ -49,8 +49,11 @@ def of_all_rows(problem: Problem, point: Point, curvature: Curvature, noise: flo
     least = 0.5 * math.log(2.0) * weights.least / weights.total
     if counts and problem.probe.y.all():
         return None
+    # Bounds may leave some penalty for good, beside which the loss must vanish too.
+    base = penalty.projected(0 * point.phi)
+    negligible = _VANISHED * penalty.value(base) or math.inf
     if counts:
-        least = _VANISHED * curvature.mean + noise + curvature.floor(point)
+        least = min(_VANISHED * curvature.mean, negligible) + noise + curvature.floor(point)
         least = least if problem.probe.y.any() else _VANISHED_WITHOUT_COUNTS
     if not point.loss < least:
         return None
@@ -59,7 +62,7 @@ def of_all_rows(problem: Problem, point: Point, curvature: Curvature, noise: flo
 
     # The offset, or coefficients that can't grow freely, may be what fits the rows.
     direction = point.phi * penalty.allows_forever(point.phi)
-    base = penalty.projected(0 * direction)
+    least = least if counts else min(least, negligible)
     if not counts and problem.evaluate(base + _FOREVER * direction).loss > 0:
         return None
     while not (further := problem.evaluate(np.where(direction, direction, base))).loss < least:
