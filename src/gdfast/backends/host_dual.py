@@ -98,13 +98,15 @@ class DualProblem(NamedTuple):
     lengths: Array
     own: Regularizer
     beside: Regularizer
+    #: See `Effort`.
+    least_margin: float
 
 
 class Sweeps:
     """The state of dual ascent for some outputs, from slopes of zero. Sums are over the rows."""
 
     def __init__(self, problem: DualProblem, outputs: range, block_start: Array) -> None:
-        matrix, k, self._steps = problem.matrix, len(outputs), problem.steps
+        matrix, k, self._problem = problem.matrix, len(outputs), problem
         rows, (m, n) = matrix.rows(k), matrix.matrix.X.shape
         self._by_column, self._n_columns = isinstance(rows, InterleavedRows), n
         w = aligned_zeros((n, padded(k)) if self._by_column else (k, padded(n)))
@@ -174,7 +176,6 @@ class Sweeps:
 
     def _sweep(self, count: int, budget: int, share: float) -> int:
         running, self._n_calls = np.packbits(self.running, bitorder="little")[0], self._n_calls + 1
-        self._count, visits = sweep(
-            self._dual, self._steps, int(running), count, Effort(budget, share, self._n_calls)
-        )
+        effort = Effort(budget, share, self._n_calls, self._problem.least_margin)
+        self._count, visits = sweep(self._dual, self._problem.steps, int(running), count, effort)
         return visits

@@ -1,6 +1,5 @@
 """Sweeps of dual coordinate ascent over the rows, for several outputs at once."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +31,7 @@ from gdfast.kernels.dual_steps import (
     TARGET,
     VALUE,
     Steps,
+    clip,
 )
 from gdfast.kernels.fused import Data, offset_of
 
@@ -80,13 +80,28 @@ class Effort(NamedTuple):
     #: Of the loss in the first sweep: a gap that is small enough whatever the goal.
     share: float
     seed: int
+    #: A row this near its kink is never left to rest.
+    least_margin: float
 
 
 @inline
 def _limit(parameters: Parameters, at: int, column: int) -> None:
     free, limits = get(parameters.free, at), parameters.limits
-    value = math.copysign(max(abs(free) - get(limits, 3 * column), 0.0), free)
+    threshold = get(limits, 3 * column)
+    value = free - min(max(free, -threshold), threshold)
     put(parameters.w, at, min(max(value, get(limits, 3 * column + 1)), get(limits, 3 * column + 2)))
+
+
+@inline
+def _limit_line(parameters: Parameters, column: int) -> None:
+    """The same for all outputs, of parameters[column, output]."""
+    limits, width = parameters.limits, parameters.w.shape[1]
+    threshold = splat(get(limits, 3 * column))
+    low, high = splat(get(limits, 3 * column + 1)), splat(get(limits, 3 * column + 2))
+    for at in range(column * width, (column + 1) * width, LANES):
+        free = load(parameters.free, opaque(at))
+        shrunk = free - clip(free, splat(0.0) - threshold, threshold)
+        store(parameters.w, at, clip(shrunk, low, high))
 
 
 @inline
@@ -154,10 +169,12 @@ def _apply(dual: Dual, steps: Steps, row: int, weight: float) -> None:
             add_to(beside.free, j * width + c, x * change)
             j = opaque(j + 1)
     rows.add(row, changes, own.free)
-    for at in range(beside.w.size if beside.limits.size else 0):
-        _limit(beside, opaque(at), at // width)
+    for j in range(dual.block.shape[1] if beside.limits.size else 0):
+        _limit_line(beside, opaque(j))
     start, length = rows.X.entries(row)
-    for c in range(dual.n_outputs if own.limits.size else 0):
+    for entry in range(length if own.limits.size and rows.interleaves() else 0):
+        _limit_line(own, rows.X.column(start, opaque(entry)))
+    for c in range(dual.n_outputs if own.limits.size and not rows.interleaves() else 0):
         for entry in range(length if get(changes, c) != 0.0 else 0):
             j = rows.X.column(start, opaque(entry))
             _limit(own, rows.position(own.w, c, j), j)
@@ -170,7 +187,7 @@ def sweep(dual: Dual, steps: Steps, running: int, count: int, effort: Effort) ->
     `running` has a bit for each output that is not done. It ends once each one's gap, as the rows
     met it, is within its goal. Returns the count of rows that are left, and the visits.
     """
-    budget, share, seed = effort
+    budget, share, seed, least_margin = effort
     data, order, lanes, n_outputs = dual.data, dual.order, dual.lanes, dual.n_outputs
     state, visits, recentered = np.uint64(seed), 0, 0
     while True:
@@ -203,13 +220,16 @@ def sweep(dual: Dual, steps: Steps, running: int, count: int, effort: Effort) ->
         n_moved = own.proximal.size if own.proximal.size < entries else 0
         recentered = visits if n_moved else recentered
         for c in range(n_outputs):
-            if running >> c % LANES & 1:
-                for j in range(beside.proximal.size):
-                    _recenter(beside, opaque(j) * beside.w.shape[1] + c, j)
-                for j in range(n_moved):
-                    _recenter(own, data.X.position(own.w, c, opaque(j)), j)
+            for j in range(beside.proximal.size if running >> c % LANES & 1 else 0):
+                _recenter(beside, opaque(j) * beside.w.shape[1] + c, j)
+        for j in range(n_moved):
+            for c in range(n_outputs):
+                at = data.X.position(own.w, opaque(c), j)
+                if running >> c % LANES & 1 and get(own.w, at) != get(own.center, at):
+                    _recenter(own, at, j)
         for c in range(n_outputs):
-            lanes[MARGIN, c] = _MARGIN_MOVES * lanes[MOVE, c] / max(lanes[MOVED, c], 1.0)
+            move = lanes[MOVE, c] / max(lanes[MOVED, c], 1.0)
+            lanes[MARGIN, c] = max(_MARGIN_MOVES * move, least_margin)
             lanes[GOAL, c] = max(lanes[GOAL, c], share * lanes[VALUE, c])
             waiting += lanes[GAP, c] <= lanes[GOAL, c]
         if visits >= budget or waiting == n_outputs or not count:

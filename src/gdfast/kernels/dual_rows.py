@@ -25,6 +25,9 @@ class DenseRows(NamedTuple):
             X, center, units, RowMajor(aligned_zeros(center.shape), X.n_columns, X.n_columns)
         )
 
+    def interleaves(self) -> bool:
+        return False
+
     def position(self, w: Array, output: int, column: int) -> int:
         return output * w.shape[1] + column
 
@@ -52,6 +55,9 @@ class SparseRows(NamedTuple):
 
     X: Csr
 
+    def interleaves(self) -> bool:
+        return False
+
     def position(self, w: Array, output: int, column: int) -> int:
         return column
 
@@ -74,6 +80,9 @@ class InterleavedRows(NamedTuple):
     """For sparse rows and coefficients[column, output]."""
 
     X: Csr
+
+    def interleaves(self) -> bool:
+        return True
 
     def position(self, w: Array, output: int, column: int) -> int:
         return column * w.shape[1] + output

@@ -50,7 +50,7 @@ def _size(a: Vector) -> Vector:
 
 
 @inline
-def _clip(value: Vector, low: Vector, high: Vector) -> Vector:
+def clip(value: Vector, low: Vector, high: Vector) -> Vector:
     return _larger(choose(high, value, value, high), low)
 
 
@@ -82,9 +82,9 @@ class HuberSteps(NamedTuple):
         while at < self.terms.size >> 1:
             position = self.field(at + POSITION, y)
             low, high = self.field(at + FALLING, y), self.field(at + RISING, y)
-            new += _clip((z - position + splat(response) * slope) * per_response, low, high)
-            residual, own = splat(self.stretch) * z - position, _clip(slope, low, high)
-            best = _clip(residual * splat(1.0 / (self.softness + 1e-300)), low, high)
+            new += clip((z - position + splat(response) * slope) * per_response, low, high)
+            residual, own = splat(self.stretch) * z - position, clip(slope, low, high)
+            best = clip(residual * splat(1.0 / (self.softness + 1e-300)), low, high)
             value += best * (residual - half * best)
             gap += (best - own) * (residual - half * (best + own))
             near |= lanes_above(load(lanes, MARGIN * LANES), _size(residual - softness * own))
@@ -121,7 +121,7 @@ class LogisticSteps(NamedTuple):
             odds = load(lanes, CHANCE * LANES)
             chance = choose(margin, splat(0.0), odds, one) / (one + odds)
             miss = only_lanes(chance - held, scored)
-            nearest = _clip(splat(0.5), choose(held, chance, chance, held), _larger(held, chance))
+            nearest = clip(splat(0.5), choose(held, chance, chance, held), _larger(held, chance))
             curvature = nearest * (one - nearest) + splat(_FAINTEST)
             if step == 0:
                 value = load(lanes, SHARE * LANES) + _larger(splat(0.0) - margin, splat(0.0))

@@ -11,7 +11,6 @@ import numpy as np
 
 from gdfast.arrays import Array
 from gdfast.backends import HostRows, Rows, blas
-from gdfast.losses import BinaryLoss
 from gdfast.solvers.automatic import dual_form, side_by_side
 from gdfast.solvers.automatic.dual_form import DualForm
 from gdfast.solvers.automatic.dual_rounds import ROUND_PASSES, Ascent, KinkedAscent, SmoothAscent
@@ -84,8 +83,7 @@ def descend(
     """
     rows = problem.rows if isinstance(problem.rows, HostRows) else problem.rows.in_memory()
     problem = problem.but(rows=rows)
-    hinge = problem.has_kinks and isinstance(problem.loss, BinaryLoss)
-    stretches = hinge and not (problem.has_offset or problem.penalty.bounded)
+    stretches = dual_form.is_hinge(problem) and not (problem.has_offset or problem.penalty.bounded)
     passes = (
         max(ROUND_PASSES, 0 if start is None else _AMPLE_PASSES // monitor.max_iter),
         most_passes,
@@ -110,10 +108,10 @@ def _to_duality_gap(
     phi, reason = side_by_side.descend(
         form.problem, ascents, monitor, n_threads=form.rows.n_threads
     )
-    value, loss, gap = map(float, np.sum([(a.value, a.losses.sum(), a.gap) for a in ascents], 0))
+    value, loss, found = map(float, np.sum([(a.value, a.losses.sum(), a.gap) for a in ascents], 0))
     point = Point(phi, value, loss, math.nan, phi[:0])  # Nothing asks for its slopes.
     left = [c for each in ascents for c in np.compress(each.running, each.outputs)]
-    return Outcome(Algorithm.DUAL_ASCENT, point, reason, gap, unfinished=left), ascents
+    return Outcome(Algorithm.DUAL_ASCENT, point, reason, found, unfinished=left), ascents
 
 
 def _to_proof(

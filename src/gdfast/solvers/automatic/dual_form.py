@@ -23,10 +23,16 @@ from gdfast.solvers.automatic.problem import Problem
 
 #: What a proximal term brings a row's squared length, over the summed ridge, down to under L1.
 _PROXIMAL_ROWS = 3.0
+#: But each move of its centre must let L1 shrink a short row's score by this much.
+_PROXIMAL_REACH = 3.0
+#: Such moves shift the scores of resting rows too, so those this near the margin stay active.
+_PROXIMAL_MARGIN = 0.05
 #: The block's share of a short row's squared length. Short rows have the largest slopes.
 _BLOCK_SHARE, _SHORT_ROWS = 0.04, 0.1
 _SOFT_BLOCK_SHARE = 0.7  # Under the logistic losses, whose rows hold an intercept less firmly.
 _SURVEYED_ROWS = 1000
+#: How far a sweep can move the intercept if all rows pull one way, in typical residuals at least.
+_INTERCEPT_REACH = 3.0
 _LABELS = np.array([0.0, 1.0])
 
 
@@ -61,6 +67,10 @@ def _table(terms: list[HuberTerm], n_rows: int) -> Array:
     return np.array(np.transpose(fields, (2, 0, 1)), np.float64, order="C")
 
 
+def is_hinge(problem: Problem) -> bool:
+    return problem.has_kinks and isinstance(problem.loss, BinaryLoss)
+
+
 def needs_no_ridge(problem: Problem) -> bool:
     """A proximal term can stand in, but converges too slowly for a linear program's last digits."""
     return problem.penalty.has_l1 and problem.has_kinks and not problem.is_linear_regression
@@ -72,6 +82,22 @@ def units(problem: Problem) -> Array:
     result = np.sqrt(strengths.max() / np.where(strengths > 0, strengths, np.inf))
     result[problem.dense_columns] = 0.0
     return result
+
+
+def _first_intercepts(problem: Problem) -> Array:
+    """A hinge's is best at the heavier class's margin, where a strong penalty leaves it."""
+    rows = problem.rows
+    if not (is_hinge(problem) and problem.fit_intercept) or problem.has_offset:
+        return problem.constant_scores()
+    assert isinstance(rows, HostRows)
+    return np.sign(2 * np.einsum("i,ic->c", rows.row_weights, rows.y > 0) - rows.weights.total)
+
+
+def _typical_residual(problem: Problem, intercepts: Array) -> float:
+    """Only under a kinked regression loss, whose slopes don't grow with it."""
+    if not problem.is_linear_regression:
+        return 0.0
+    return float(np.median(np.abs((problem.probe.y - intercepts).T - problem.probe.offset)))
 
 
 class DualForm:
@@ -100,14 +126,17 @@ class DualForm:
         short = float(np.quantile(surveyed, _SHORT_ROWS)) if len(surveyed) else 1.0
         ridge, own = self._own_terms(short)
         share = _BLOCK_SHARE if isinstance(rule, HuberSteps) else _SOFT_BLOCK_SHARE
-        self.dense = self._block_columns()
+        self.dense, self.intercepts = self._block_columns(), _first_intercepts(problem)
+        reach = _INTERCEPT_REACH * _typical_residual(problem, self.intercepts) * ridge
         #: Maps the block's parameters to the centred ones.
-        self.basis, beside = self._block_terms(ridge, share * short)
+        self.basis, beside = self._block_terms(ridge, max(share * short, reach / rows.weights.total))
         block = np.einsum("ij,jk->ik", self.dense, self.basis, order="C")
         lengths += np.einsum("ij,ij->i", block, block)
-        self.dual = DualProblem(matrix, rule, ridge, block, lengths, own, beside)
+        #: Whether X's own columns have a proximal term.
+        self.is_proximal = bool(own.proximal.any())
+        margin = _PROXIMAL_MARGIN * self.is_proximal
+        self.dual = DualProblem(matrix, rule, ridge, block, lengths, own, beside, margin)
 
-        self.intercepts = problem.constant_scores()
         sizes = np.abs(self.basis).max(axis=1, keepdims=True, initial=1e-300)
         #: The block's parameters[output, column] for those intercepts alone.
         self.block_start = np.outer(
@@ -118,7 +147,9 @@ class DualForm:
         """The ridge, and the penalty of X's columns. `length` is a short row's, squared."""
         penalty, (m, total, _), n = self.problem.penalty, self.rows.weights, self.rows.n_columns
         l2 = float(penalty.l2.max()) * total
-        ridge = max(l2, length * total / (m * _PROXIMAL_ROWS) * needs_no_ridge(self.problem))
+        l1 = float(penalty.l1.max()) * total
+        proximal = min(length * total / (m * _PROXIMAL_ROWS), l1 * length**0.5 / _PROXIMAL_REACH)
+        ridge = max(l2, proximal * needs_no_ridge(self.problem))
         vectors = np.array(penalty.rescaled(self.units, total / ridge).vectors)
         vectors[:, self.blocked] = np.array(Penalty().vectors)[:, None]
         return ridge, Regularizer(Penalty(*vectors[:, :n]), np.full(n, 1 - l2 / ridge))

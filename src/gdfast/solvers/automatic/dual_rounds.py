@@ -40,8 +40,9 @@ class Ascent(side_by_side.Part):
         self._sweeps = Sweeps(form.dual, outputs, form.block_start[outputs])
         self._round_passes, self._most_passes, self.passes = round_passes, most_passes, 0.0
         self.running, self._lowest = self._sweeps.running, [math.inf]
-        #: For each output, as means. The multinomial's stand under its first.
-        self.losses, self._penalties, self._gaps = np.zeros((3, len(outputs)))
+        #: For each output, as means. The multinomial's stand under its first. The rows' own gaps
+        #: leave out the proximal terms, so a proof may know of larger ones.
+        self.losses, self._penalties, self._row_gaps, self._known_gaps = np.zeros((4, len(outputs)))
 
     @property
     def phi(self) -> Array:  # type: ignore[override]
@@ -49,10 +50,10 @@ class Ascent(side_by_side.Part):
 
     def advance(self) -> None:
         done = self._round()
-        self.value, self.gap = float(self._values.sum()), float(self._gaps.sum())
+        self.value, self.gap = float(self._values.sum()), float(self._known_gaps.sum())
         lowest, (rounds, gain) = self._lowest, self._patience
         lowest.append(min(self.gap, lowest[-1]))
-        stuck = len(lowest) > rounds and lowest[-1] > lowest[-rounds] / gain
+        stuck = len(lowest) > rounds and not lowest[-1] < lowest[-rounds] / gain
         if done:
             self.reason = "tol"
         elif (stuck and not self._is_near()) or self.passes > self._most_passes:
@@ -90,7 +91,8 @@ class Ascent(side_by_side.Part):
         """See `Sweeps.measure`."""
         losses, gaps = np.divide(self._sweeps.measure(moved), self._form.rows.weights.total)
         np.copyto(self.losses, losses, where=self.running)
-        np.copyto(self._gaps, gaps, where=self.running)
+        np.copyto(self._row_gaps, gaps, where=self.running)
+        np.copyto(self._known_gaps, gaps, where=self.running)
         self.passes += 1
 
 
@@ -107,18 +109,17 @@ class SmoothAscent(Ascent):
     def _round(self) -> bool:
         self._sweep(self._wanted * self._values)
         self._measure()
-        return bool((self._gaps <= self._wanted * self._values).all())
+        return bool((self._row_gaps <= self._wanted * self._values).all())
 
 
 class KinkedAscent(Ascent):
     """Each output stops once its own duality gap is small enough."""
 
-    _patience = 25, 2.0
-
     def __init__(
         self, form: DualForm, outputs: range, wanted: float, round_passes: int, most_passes: float
     ) -> None:
         super().__init__(form, outputs, wanted, round_passes, most_passes)
+        self._patience = 100 if form.is_proximal else 25, 2.0  # No other method is quick on L1.
         self._regression = form.problem.is_linear_regression
         self._last_rounds, self._least_scales = np.full((2, len(outputs)), math.inf)
         if self._regression:
@@ -142,23 +143,25 @@ class KinkedAscent(Ascent):
 
     def _round(self) -> bool:
         form, running = self._form, self.running
-        met = self._sweep(np.maximum(_ROUND_GAIN * self._gaps, _LAST_GAIN * self._sought))
-        due = running & (met <= self._sought)
+        goals = np.maximum(_ROUND_GAIN * self._row_gaps, _LAST_GAIN * self._sought)
+        # The rows' own gaps don't show how far a proximal term's centre still has to go.
+        met = self._sweep(0 * goals if form.is_proximal else goals)
+        due = running & ((met <= self._sought) | form.is_proximal)
         balanced = duality.balanced_slopes(form, self._sweeps, self.outputs) if due.any() else None
         self._measure(balanced and balanced.slopes)
-        due &= self._gaps <= self._sought
+        due &= (self._row_gaps <= self._sought) | form.is_proximal
         last = len(self._lowest) * (1 + _SHARPENING_ROUNDS)
         np.minimum(
-            self._last_rounds, last, out=self._last_rounds, where=self._gaps <= self._allowed
+            self._last_rounds, last, out=self._last_rounds, where=self._row_gaps <= self._allowed
         )
         if balanced and due.any():
-            proved = duality.gaps(form, self.phi, balanced, self.losses, self._gaps)
-            np.copyto(self._gaps, proved, where=due & (proved < math.inf))
+            proved = duality.gaps(form, self.phi, balanced, self.losses, self._row_gaps)
+            np.copyto(self._known_gaps, np.minimum(proved, self._values), where=due)
             running &= ~(due & (proved <= self._allowed))
         return not running.any()
 
     def _is_near(self) -> bool:
-        """A gap that is low enough, but can't be proved, is not."""
-        near = (_LAST_GAIN * self._allowed < self._gaps) & (self._gaps < _NEAR * self._values)
+        gaps = self._known_gaps
+        near = (_LAST_GAIN * self._allowed < gaps) & (gaps < _NEAR * self._values)
         sharpening = (len(self._lowest) < self._last_rounds) & (self._last_rounds < math.inf)
         return bool((near | sharpening)[self.running].all())
