@@ -98,6 +98,16 @@ def test_a_float32_gradient_keeps_its_digits_where_scores_cancel(baseline):
     assert (error < 1e-5 * abs(expected).max(axis=0)).all()
 
 
+def test_a_float32_gradient_keeps_its_digits_beside_a_few_far_out_rows():
+    rng = np.random.default_rng(0)
+    X, theta = (rng.standard_normal(shape, np.float32) for shape in [(5000, 20), (6, 20)])
+    X[7::500, 0] *= 1e6
+    exact = X.astype(float)
+    y = (exact @ theta.T + rng.normal(size=(5000, 6))).astype(np.float32)
+    expected = (exact @ theta.T - y).T @ exact / len(X)
+    np.testing.assert_allclose(gdfast.gradient(X, y, theta), expected, rtol=1e-4)
+
+
 def test_nested_one_hot_groups_on_many_rows_keep_their_null_space():
     rng, m = np.random.default_rng(0), 300_001
     plane, hour = rng.zipf(1.3, m) % 1500, rng.integers(19, size=m)

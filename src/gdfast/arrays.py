@@ -47,3 +47,10 @@ def raised_factor(lower: Array, jitter: float) -> Array:
 def first_row(flags: Array) -> int:
     """The first row of `flags` that holds a true value."""
     return int(np.unravel_index(np.argmax(flags), flags.shape)[0])
+
+
+def scattered(values: Array, places: Array, length: int) -> Array:
+    """Zeros, but for the `values` at these `places` along the last axis."""
+    result = np.zeros((*values.shape[:-1], length))
+    result[..., places] = values
+    return result

@@ -347,13 +347,14 @@ def solve(
     if method.batch_size and method.batch_size < rows.weights.n_rows:
         rows.check_small_batches()  # Before any pass is spent on finding a step.
 
-    def problem() -> Problem:
-        return Problem.of(rows, loss, penalty, fit_intercept, n_outputs, method.minimum_norm)
-
+    posed = rows, loss, penalty, fit_intercept, n_outputs, method.minimum_norm
     # Solvers look for overflow in their results, where they can tell its cause.
     with np.errstate(all="ignore"):
         if method.schedule is None and method.optimizer is None and method.batch_size is None:
-            return automatic.solve(problem(), start, method.tol, monitor, dataset.columns)
+            problem = Problem.compact(*posed)
+            solution = automatic.solve(problem, start, method.tol, monitor, dataset.columns)
+            rows.count_passes(0 if problem.rows is rows else problem.rows.n_passes)
+            return solution
         descent = Descent(
             loss,
             penalty,
@@ -365,5 +366,5 @@ def solve(
             generator(method.random_state) if method.shuffle and method.batch_size else None,
         )
         if method.schedule is None:
-            return derived.solve(problem(), descent, start, method.tol, monitor)
+            return derived.solve(Problem.of(*posed), descent, start, method.tol, monitor)
         return explicit.solve(explicit.RowsRun(rows, descent), method.tol, monitor)

@@ -5,7 +5,7 @@ from gdfast.backends.costs import Costs
 from gdfast.backends.descent import Descent, Epochs, Standardization
 from gdfast.backends.host_dual import DualProblem, Regularizer, Sweeps
 from gdfast.backends.matrices import pad_columns, stack_rows
-from gdfast.backends.matrices.gram import gram
+from gdfast.backends.matrices.gram import gram, row_gram
 from gdfast.backends.rows import HostRows, RowArrays, Rows
 from gdfast.backends.sums import Moments, MomentsRequest
 from gdfast.backends.threads import fold, interruptibly
@@ -35,5 +35,6 @@ __all__ = [
     "gram",
     "interruptibly",
     "pad_columns",
+    "row_gram",
     "stack_rows",
 ]

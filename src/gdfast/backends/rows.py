@@ -25,7 +25,7 @@ from gdfast.backends.sums import Moments, MomentsRequest, Pointwise, Sums
 from gdfast.errors import check_finite
 from gdfast.kernels import block as blocks
 from gdfast.kernels.dense import RowMajor
-from gdfast.losses import BaseLoss, SquaredError
+from gdfast.losses import BaseLoss, BinaryLoss, SquaredError
 
 T = TypeVar("T")
 
@@ -128,6 +128,13 @@ class Rows(ABC):
         entries = self.row_entries * (1 if self.sparse_entries is None else 2)
         return int(COPY_BYTES // (entries * self.dtype.itemsize + 8 * self.n_targets + 8))
 
+    def compacted(self) -> tuple["Rows", Array | None]:
+        """Without the columns that no row stores, if that is most of them, as with hashed words.
+
+        With it come the places of its parameters among these rows', or None if it is these rows.
+        """
+        return self, None
+
     def select_columns(self, columns: Array) -> "Rows | None":
         """The same rows with only these columns, where that is cheap."""
         return None
@@ -211,13 +218,14 @@ class HostRows(IndexedRows):
 
     def single_precision_sums(self, loss: BaseLoss, theta: Array) -> Sums:
         if self.has_coarse_passes(len(theta)):
-            sums, few = (
-                self.sums(loss, theta, coarse=True),
-                self.array()[:: len(self.y) // _FEW_ROWS + 1],
-            )
-            terms = np.einsum("cj,j->c", np.abs(theta[:, :-1]), np.abs(few).max(axis=0))
+            sums = self.sums(loss, theta, coarse=True)
+            few = np.abs(self.array()[:: len(self.y) // _FEW_ROWS + 1]).max(axis=0)
+            terms = np.einsum("cj,j->c", np.abs(theta[:, :-1]), few).max()
+            # Large terms in other rows show in the targets that they cancel.
+            if self.n_targets > 1 and not isinstance(loss, BinaryLoss):
+                terms = max(terms, self.y.max(), -self.y.min())
             slope = math.sqrt(sums.squared_slope / (len(theta) * self.weights.total))
-            if terms.max() < _MOST_CANCELLED * slope and np.isfinite(sums.gradient).all():
+            if terms < _MOST_CANCELLED * slope and np.isfinite(sums.gradient).all():
                 return sums
         return self.sums(loss, theta)
 
@@ -274,6 +282,14 @@ class HostRows(IndexedRows):
     def pieces(self) -> Iterator["HostRows"]:
         length = max(self.largest_sample() // _PIECES_PER_COPY, 1)
         return map(self.take, RowOrder(len(self.y)).pieces(length))
+
+    def compacted(self) -> tuple["HostRows", Array | None]:
+        costs, n = self.costs, self.n_columns
+        if costs.parameter * n > costs.entry * len(self.y) * self.row_entries:  # Worth a look.
+            used = self.full_columns(0.5 / len(self.y))
+            if 0 < 2 * len(used) < n and (part := self.select_columns(used)):
+                return part, np.append(used, n)
+        return self, None
 
     def select_columns(self, columns: Array) -> "HostRows | None":
         fits = self.matrix.column_bytes(columns) <= COPY_BYTES

@@ -111,32 +111,28 @@ class SGDModel(Sparsifiable, ABC):
         start: Array | None,
         split: tuple[Array, Array] | None,
     ) -> None:
-        steps, penalty, runs, summary = self._steps(loss), self._penalty(), [], None
+        steps, penalty, summary = self._steps(loss), self._penalty(), None
         training = self._placed(table if split is None else table._replace(X=table.X[split[0]]))
+        results, runs = [], []
         for task in tasks:
             score = None
             if split is not None:
                 score = self._validator(table.X[split[1]], task.take(split[1]))
                 task = task.take(split[0])
-            own_start = None if start is None else start[task.outputs]
-            for dataset, outputs in self._apart(
-                self._load(training, task.y, task.weights, loss), loss
-            ):
-                fit, progress = self._run(
-                    dataset,
-                    loss,
-                    steps,
-                    own_start if own_start is None else own_start[outputs],
-                    score,
-                )
-                runs.append((fit, progress))
-                if steps is None and isinstance(
-                    dataset.rows, HostRows
-                ):  # Elsewhere a sample is dear.
-                    with np.errstate(all="ignore"):
-                        summary = online.summarize(dataset.rows, fit.theta, loss, penalty, summary)
-        self._set_fitted(table, Fit.joined([fit for fit, _ in runs]), stacklevel=4)
-        self._save_state([progress for _, progress in runs], None, tuple(summary or ()))
+            together = self._load(training, task.y, task.weights, loss)
+            for dataset, outputs in self._apart(together, loss):
+                own_start = None if start is None else start[task.outputs][outputs]
+                fit, progress = self._run(dataset, loss, steps, own_start, score)
+                results.append(fit)
+                runs.append(progress)
+                if steps is None and isinstance(rows := dataset.rows, HostRows):
+                    with np.errstate(all="ignore"):  # Elsewhere a sample is dear.
+                        summary = online.summarize(rows, fit.theta, loss, penalty, summary)
+        fit = Fit.joined(results)
+        del results  # Each copy of a wide model's parameters counts.
+        self._set_fitted(table, fit, stacklevel=4)
+        del fit
+        self._save_state(runs, None, tuple(summary or ()))
 
     def _apart(self, dataset: Dataset, loss: BaseLoss) -> Iterator[tuple[Dataset, slice]]:
         """Classes that would gain nothing by sharing their passes are solved one by one."""
@@ -144,7 +140,7 @@ class SGDModel(Sparsifiable, ABC):
         if not (isinstance(loss, BinaryLoss) and isinstance(rows, HostRows) and rows.n_targets > 1):
             return iter(whole)
         with np.errstate(all="ignore"):
-            problem = Problem.of(
+            problem = Problem.compact(
                 rows, loss, self._penalty(), bool(self.fit_intercept), rows.n_targets
             )
             if automatic.shares_sweeps(problem):
@@ -189,8 +185,7 @@ class SGDModel(Sparsifiable, ABC):
             solution = fitting.solve(
                 dataset, loss, self._penalty(), bool(self.fit_intercept), method, start, monitor
             )
-        progress = {"theta": solution.theta, "steps_done": rows.weights.n_rows}
-        return Fit.of(solution, monitor), progress
+        return Fit.of(solution, monitor), {"steps_done": rows.weights.n_rows}
 
     def _save_state(self, runs: list[Progress], stream: Progress | None, summary: tuple) -> None:
         """Keep what `partial_fit` goes on from."""
@@ -280,7 +275,8 @@ class SGDModel(Sparsifiable, ABC):
 
 def _saved_run(runs: list[Progress], k: int, theta: Array) -> Progress:
     """Task k's run, or a new one from `theta` if the tasks have changed."""
-    return runs[k] if k < len(runs) and len(runs[k]["theta"]) == len(theta) else {"theta": theta}
+    same = k < len(runs) and len(runs[k].get("theta", ())) == len(theta)
+    return runs[k] if same else {"theta": theta}
 
 
 def _synchronized(runs: list[Progress]) -> list[Progress]:

@@ -9,6 +9,7 @@ from gdfast.arrays import Array
 from gdfast.kernels.sparse import Csr, add_products
 
 _SYMMETRIC_COLUMNS = 32
+_DENSE_SHARE = 1 / 25  # BLAS multiplies a column this full sooner than a sparse product does.
 
 
 def gram(X: Any, h: Array, levels: range = range(0)) -> Any:
@@ -26,3 +27,16 @@ def gram(X: Any, h: Array, levels: range = range(0)) -> Any:
     half = sparse.csr_array(sums[:, :-1])
     half = sparse.csr_array((half.data, rest[half.indices], half.indptr), (n, n))
     return half + half.T + sparse.diags_array(sums[:, -1])
+
+
+def row_gram(X: Any) -> Array:
+    """X @ X.T as an array."""
+    if isinstance(X, np.ndarray):
+        return X @ X.T
+    X, m = X.tocsc(), X.shape[0]
+    is_full = np.diff(X.indptr) > _DENSE_SHARE * m
+    rare, full = X[:, ~is_full], X[:, is_full]
+    result = (rare.tocsr() @ rare.T).toarray()
+    for start in range(0, full.shape[1], m):
+        result += row_gram(full[:, start : start + m].toarray())
+    return result

@@ -4,11 +4,12 @@ Most fits are never continued, so it must cost them little: of many rows it read
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gdfast.arrays import Array, inner
+from gdfast.arrays import Array, inner, scattered
 from gdfast.backends.online import far_out
 from gdfast.backends.online.moments import ColumnMoments, diagonal, mirrored
 from gdfast.backends.online.pieces import leading_row
@@ -49,11 +50,29 @@ class Summary(NamedTuple):
             second = mirrored(second) if second.ndim == 2 else np.diag(second)
         return ColumnMoments(self.n_rows, self.weight, self.mean, np.zeros(len(second)), second)
 
+    def by_column(self, function: Callable[[Array], Array]) -> "Summary":
+        """With a function of each array that has an entry for each column, and no products."""
+        arrays = self.mean, self.scatter, self.visits, self.extremes
+        mean, scatter, visits, extremes = (function(each) if each.size else each for each in arrays)
+        return self._replace(mean=mean, scatter=scatter, visits=visits, extremes=extremes)
+
 
 def summarize(
     rows: HostRows, theta: Array, loss: BaseLoss, penalty: Penalty, earlier: Summary | None
 ) -> Summary:
     """`theta` is the optimum. `earlier` is the summary from other outputs of the same rows."""
+    part, places = rows.compacted()
+    if places is None or part.n_columns <= _MOST_CORRELATED:
+        return _summarize(rows, theta, loss, penalty, earlier)
+    used = places[:-1]
+    earlier = earlier and earlier.by_column(lambda values: values[..., used])
+    summary = _summarize(part, theta[:, places], loss, penalty, earlier)
+    return summary.by_column(lambda values: scattered(values, used, rows.n_columns))
+
+
+def _summarize(
+    rows: HostRows, theta: Array, loss: BaseLoss, penalty: Penalty, earlier: Summary | None
+) -> Summary:
     n_rows = rows.weights.n_rows
     few = n_rows <= max(2 * _SAMPLE, _FEW_ENTRIES / max(rows.matrix.row_entries, 1))
     sample = rows.sample(n_rows if few else _SAMPLE)
@@ -72,6 +91,9 @@ def _read(sample: HostRows, rows: HostRows, loss: BaseLoss, theta: Array) -> tup
     X, sparse, n = sample.matrix.X, sample.matrix.is_sparse, rows.n_columns
     (n_rows, total, _), count = rows.weights, sample.weights.n_rows
     center = leading_row(sample.matrix.layout if sparse else X)
+    visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count) if sparse else _NONE
+    if sparse:  # Centring fills a column in, and only a full one can lose digits without it.
+        center *= 2 * visits > n_rows
     request = MomentsRequest(center, n <= _MOST_CORRELATED, damping=_DAMPING)
     if len(theta) == 1:
         sums = with_moments = sample.sums(loss, theta, request)
@@ -82,7 +104,6 @@ def _read(sample: HostRows, rows: HostRows, loss: BaseLoss, theta: Array) -> tup
     first, second = (part[0] / with_moments.moments.first[0, -1] for part in with_moments.moments)
     move = first[:-1]
     scatter = total * (second - (move[:, None] if second.ndim == 2 else move) * move)
-    visits = np.bincount(X.indices[: X.nnz], minlength=n) * (n_rows / count) if sparse else _NONE
     mean, extremes = center + move, _NONE
     if isinstance(loss, LogLinkLoss):
         ends = [end.toarray().ravel() if sparse else end for end in (X.min(0), X.max(0))]

@@ -33,8 +33,10 @@ def solve(
     theta, objective = polish.finish(problem, outcome, routes.relative_gap(problem, wanted))
     if problem.coupled and given.bounded:
         theta = given.moved(theta, -given.nearest_shift(theta, 0.0))
+    theta = problem.in_place(theta)
 
-    recessions = [each for each in (*problem.recessions, outcome.recession) if each is not None]
+    found = *problem.recessions, outcome.recession
+    recessions = [problem.in_place(each) for each in found if each is not None]
     reason: StopReason | None = outcome.reason
     if recessions and reason in ("tol", "stalled"):
         reason = "no_finite_optimum"
@@ -74,6 +76,7 @@ def _without_idle_bounds(problem: Problem) -> Problem:
 
 
 def _admissible(problem: Problem, theta: Array) -> Array:
+    theta = theta if problem.places is None else theta[:, problem.places]
     if problem.recession is not None:
         theta = np.where(problem.recession == 0, theta, problem.recession)
     phi = problem.centered(theta)

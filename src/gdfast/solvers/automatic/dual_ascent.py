@@ -53,11 +53,12 @@ def suits(problem: Problem) -> bool:
         return False
     if problem.has_kinks:
         return spread or not penalty.has_l1
-    alone = problem.n_outputs == 1
-    if sparse and not (problem.loss.quadratic or (alone and penalty.kinked)):
+    alone, wide = problem.n_outputs == 1, rows.weights.n_rows < rows.n_columns
+    # On tall data, conjugate gradients solve least squares in fewer passes.
+    if sparse and (wide or not problem.loss.quadratic) and not (alone and penalty.kinked):
         planner = Planner(problem)
         return not planner.eliminates and planner.first().shape is Shape.DIAGONAL
-    return alone and rows.weights.n_rows < rows.n_columns and _has_faint_l1(problem)
+    return alone and wide and _has_faint_l1(problem)
 
 
 def _has_faint_l1(problem: Problem) -> bool:

@@ -129,7 +129,9 @@ class DualForm:
         self.dense, self.intercepts = self._block_columns(), _first_intercepts(problem)
         reach = _INTERCEPT_REACH * _typical_residual(problem, self.intercepts) * ridge
         #: Maps the block's parameters to the centred ones.
-        self.basis, beside = self._block_terms(ridge, max(share * short, reach / rows.weights.total))
+        self.basis, beside = self._block_terms(
+            ridge, max(share * short, reach / rows.weights.total)
+        )
         block = np.einsum("ij,jk->ik", self.dense, self.basis, order="C")
         lengths += np.einsum("ij,ij->i", block, block)
         #: Whether X's own columns have a proximal term.

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from gdfast.arrays import Array, cholesky
-from gdfast.backends import Moments
+from gdfast.arrays import Array, cholesky, inner, matvec
+from gdfast.backends import Moments, row_gram
+from gdfast.solvers.automatic import design
 from gdfast.solvers.automatic.factor import Inverse
 from gdfast.solvers.automatic.hessians import Hessian
 from gdfast.solvers.automatic.problem import Point, Problem
@@ -113,29 +115,40 @@ class RowSpace(Metric):
 
 
 class _RowSpaceOutput:
-    def __init__(self, problem: Problem, X: Array, h: Array) -> None:
+    """Sparse rows would fill in, so B is held as `_rows` less `_roots` times `_shift`."""
+
+    def __init__(self, problem: Problem, X: Any, h: Array) -> None:
         self._mass, self._ridged = max(h.sum(), 1e-300), problem.penalty.has_l2
-        rows = X - problem.center
-        self._mean = h @ rows / self._mass * problem.fit_intercept
-        rows -= self._mean
-        rows *= np.sqrt(h)[:, None]
-        variance = np.einsum("ij,ij->j", rows, rows)
+        rows, self._roots = design.centered(X, problem.center, False)[:, :-1], np.sqrt(h)
+        self._mean = left = h @ rows / self._mass * problem.fit_intercept
+        if isinstance(rows, np.ndarray):
+            rows -= self._mean
+            left = 0 * left
+        rows *= self._roots[:, None]
+        variance = np.maximum((rows**2).sum(axis=0) - self._mass * left**2, 0.0)
         if problem.equal_scales:
             variance[:] = variance.mean()
         faintest = _FAINTEST_RIDGE * len(variance) * variance
         diagonal = np.maximum(faintest, problem.penalty.l2[:-1])
         self._scale = np.divide(1.0, np.sqrt(diagonal), np.zeros_like(diagonal), where=diagonal > 0)
         rows *= self._scale
-        gram = rows @ rows.T
+        self._rows, self._shift, gram = rows, left * self._scale, row_gram(rows)
+        if left.any():
+            across = rows @ self._shift - 0.5 * inner(self._shift, self._shift) * self._roots
+            gram -= np.column_stack([across, self._roots]) @ np.vstack([self._roots, across])
         gram[np.diag_indices_from(gram)] += 1.0
-        self._rows, self._upper = rows, cholesky(gram)[0]
+        self._upper = cholesky(gram)[0]
 
     def solve(self, gradient: Array) -> Array:
         scaled = (gradient[:, :-1] - self._mean * gradient[:, -1:]) * self._scale
-        dual = lapack.dpotrs(self._upper, self._rows @ scaled.T)[0]
+        products = self._rows @ scaled.T - np.outer(self._roots, matvec(scaled, self._shift))
+        dual = lapack.dpotrs(self._upper, products)[0]
         if self._ridged:
-            slopes = scaled - dual.T @ self._rows
+            slopes = scaled - self._combined(dual)
         else:  # The gradient lies in the rows' span, and this form keeps the step there too.
-            slopes = lapack.dpotrs(self._upper, dual)[0].T @ self._rows
+            slopes = self._combined(lapack.dpotrs(self._upper, dual)[0])
         slopes *= self._scale
         return np.column_stack([slopes, gradient[:, -1] / self._mass - slopes @ self._mean])
+
+    def _combined(self, dual: Array) -> Array:
+        return dual.T @ self._rows - np.outer(self._roots @ dual, self._shift)

@@ -38,6 +38,7 @@ _ROWS_PER_PARAMETER, _LEAST_SAMPLE, _SAMPLE_SHARE = 6, 2000, 1 / 4
 ENLARGEMENT = 4  # Of a sample that has proved too small.
 _ROWS_PER_CLASS, _DRAWABLE_PER_COLUMN, _CLASS_BYTES = 50, 16, 96 << 20
 _LEAST_ROW_SPACE_COLUMNS = 200  # A full factor of fewer is more robust.
+_FULL_COLUMNS_PER_ENTRY = 8  # Sparse rows' Gram matrix costs as much as so many dense columns.
 _PROBE_LAGS, _LEAST_PROBE_ROWS = 6, 64
 _BEST_RATE, _WORST_RATE, _NONLINEAR_EXPONENT = 0.02, 0.999, 0.6
 _CHECK_SPARE_ROWS = 64
@@ -154,7 +155,8 @@ class Planner:
             curvatures = _DRAWING_PASSES * self.drawable_rows(plan.shape) * self._row
             return curvatures + (1 if shared else self._k) * (drawn + factor)
         if plan.shape is Shape.ROW_SPACE:
-            gram = m * n * (costs.row_space_product * m + costs.row_space_entry)
+            full = min(n, _FULL_COLUMNS_PER_ENTRY * self._entries)
+            gram = m * full * (costs.row_space_product * m + costs.row_space_entry)
             return pairs * (gram + costs.factor_cube * m**3)
         cycles = m * pairs * costs.moments(self._entries, n, full=plan.shape is not Shape.DIAGONAL)
         if plan.shape is Shape.DIAGONAL:
@@ -271,14 +273,18 @@ class Planner:
         if self.problem.coupled and tall and penalty.l2[:-1].all() and not penalty.kinked:
             plans = [plan for plan in plans if plan.shape is not Shape.BLOCKS]
             plans.append(Plan(Shape.SHARED))
-        wide = not self._sparse and self._m < min(self._n, MAX_FACTOR)
-        if wide and not self.problem.penalty.kinked:
-            widening = 8 // self.problem.rows.dtype.itemsize
-            copies = self._m * self._n_pairs(Shape.ROW_SPACE) * widening
-            worthwhile = not plans or self._n > _LEAST_ROW_SPACE_COLUMNS
-            if worthwhile and copies <= self.problem.rows.largest_sample():
-                plans.append(Plan(Shape.ROW_SPACE))
+        if (not plans or self._n > _LEAST_ROW_SPACE_COLUMNS) and self._fits_row_space():
+            plans.append(Plan(Shape.ROW_SPACE))
         return plans
+
+    def _fits_row_space(self) -> bool:
+        problem, pairs = self.problem, self._n_pairs(Shape.ROW_SPACE)
+        if self._m >= min(self._n, MAX_FACTOR) or problem.penalty.kinked:
+            return False
+        if self._sparse and (problem.coupled or not problem.penalty.l2[:-1].all()):
+            return False
+        copies = self._m * pairs * (8 // problem.rows.dtype.itemsize)
+        return copies <= problem.rows.largest_sample() and pairs * self._m**2 <= _MAX_MOMENT_ENTRIES
 
     def _samples(self, shape: Shape) -> list[Plan]:
         """Plans of one shape, from the smallest useful sample to all rows."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from gdfast.arrays import EPSILON, Array, inner, matvec
+from gdfast.arrays import EPSILON, Array, inner, matvec, scattered
 from gdfast.backends import HostRows, Moments, MomentsRequest, Rows
 from gdfast.kernels.stepping import typical_curvature
 from gdfast.losses import BaseLoss, BinaryLoss, KinkedLoss, Multinomial
@@ -86,6 +86,8 @@ class Problem:
     #: Newton steps give up once they have spent what another method would cost.
     allowance: Allowance | None = None
     arithmetic: Arithmetic | None = None
+    #: Where its parameters stand among the user's, if it leaves out empty columns.
+    places: Array | None = None
 
     @classmethod
     def of(
@@ -103,6 +105,19 @@ class Problem:
                 constant=constant[penalty.projected(0 * penalty.l1)[constant] == 0]
             )
         return cls(rows, loss, penalty, fit_intercept, n_outputs, *found, minimum_norm)
+
+    @classmethod
+    def compact(cls, rows: Rows, loss: BaseLoss, penalty: Penalty, *others: Any) -> "Problem":
+        """Without X's empty columns, where that pays and no bound keeps one from zero."""
+        part, places = rows.compacted()
+        if places is None or np.any(penalty.projected(np.zeros(1))):
+            return cls.of(rows, loss, penalty, *others)
+        penalty = penalty.take(places) if penalty.is_vector else penalty
+        return cls.of(part, loss, penalty, *others).but(places=places)
+
+    def in_place(self, theta: Array) -> Array:
+        """For all of the user's columns."""
+        return theta if self.places is None else scattered(theta, self.places, self.places[-1] + 1)
 
     def but(self, **changes: Any) -> "Problem":
         return dataclasses.replace(self, **changes)
@@ -289,7 +304,9 @@ class Problem:
         self, monitor: Monitor, value: float, before: Array, after: Array
     ) -> StopReason | None:
         """Show the monitor an epoch between two centred points."""
-        ends = map(self.uncentered, (before, after)) if monitor.watches_parameters else (after,) * 2
+        if not monitor.watches_parameters:
+            return monitor.record(value, after, after)
+        ends = (self.in_place(self.uncentered(phi)) for phi in (before, after))
         return monitor.record(value, *ends)
 
     def starting_point(self, start: Array | None, request: MomentsRequest | None = None) -> Point:
