@@ -31,8 +31,10 @@ _PROXIMAL_MARGIN = 0.05
 _BLOCK_SHARE, _SHORT_ROWS = 0.04, 0.1
 _SOFT_BLOCK_SHARE = 0.7  # Under the logistic losses, whose rows hold an intercept less firmly.
 _SURVEYED_ROWS = 1000
-#: How far a sweep can move the intercept if all rows pull one way, in typical residuals at least.
-_INTERCEPT_REACH = 3.0
+_NEAR_ROWS = 0.1
+#: A kinked regression's slopes don't grow with y. So a sweep whose rows all pull one way must be
+#: able to move the intercept by this many near residuals.
+_INTERCEPT_REACH = 10.0
 _LABELS = np.array([0.0, 1.0])
 
 
@@ -93,11 +95,10 @@ def _first_intercepts(problem: Problem) -> Array:
     return np.sign(2 * np.einsum("i,ic->c", rows.row_weights, rows.y > 0) - rows.weights.total)
 
 
-def _typical_residual(problem: Problem, intercepts: Array) -> float:
-    """Only under a kinked regression loss, whose slopes don't grow with it."""
-    if not problem.is_linear_regression:
-        return 0.0
-    return float(np.median(np.abs((problem.probe.y - intercepts).T - problem.probe.offset)))
+def _near_residuals(rows: HostRows, intercepts: Array) -> Array:
+    """For each target, a size that outliers can't inflate. Infinite if the intercept fits it."""
+    distances = np.abs(rows.y.T - rows.offset - intercepts[:, None])
+    return np.array([np.quantile(d[d > 0], _NEAR_ROWS) if d.any() else np.inf for d in distances])
 
 
 class DualForm:
@@ -127,7 +128,10 @@ class DualForm:
         ridge, own = self._own_terms(short)
         share = _BLOCK_SHARE if isinstance(rule, HuberSteps) else _SOFT_BLOCK_SHARE
         self.dense, self.intercepts = self._block_columns(), _first_intercepts(problem)
-        reach = _INTERCEPT_REACH * _typical_residual(problem, self.intercepts) * ridge
+        self.near_residuals = np.full(k, np.inf)
+        if problem.is_linear_regression:
+            self.near_residuals = _near_residuals(rows, self.intercepts)
+        reach = _INTERCEPT_REACH * np.nan_to_num(self.near_residuals.min(), posinf=0.0) * ridge
         #: Maps the block's parameters to the centred ones.
         self.basis, beside = self._block_terms(
             ridge, max(share * short, reach / rows.weights.total)

@@ -20,8 +20,7 @@ _ROUNDS_PER_PASS = 3  # Rounds grow longer, so that a slow ascent still arrives.
 _ROUND_GAIN, _LAST_GAIN = 0.03, 0.25
 _NEAR = 1e-4  # A relative gap from which any other method would be slower still.
 _PENALTY_SCALE = 3.0
-#: A regression's gap is relative to this share of a residual that only as many rows fall short of.
-_NEAREST = 0.1
+_NEAREST = 0.1  # A regression's gap is relative to this share of a near residual.
 #: A rare column's coefficient hardly shows in the gap. So a regression goes on to this share of
 #: the gap, for at most this many times its rounds so far.
 _SHARPER, _SHARPENING_ROUNDS = 1e-4, 2
@@ -121,14 +120,8 @@ class KinkedAscent(Ascent):
         super().__init__(form, outputs, wanted, round_passes, most_passes)
         self._patience = 100 if form.is_proximal else 25, 2.0  # No other method is quick on L1.
         self._regression = form.problem.is_linear_regression
-        self._last_rounds, self._least_scales = np.full((2, len(outputs)), math.inf)
-        if self._regression:
-            residuals = (form.rows.y.T - form.rows.offset)[outputs] - form.intercepts[outputs, None]
-            for c, distances in enumerate(np.abs(residuals)):
-                if distances.any():
-                    self._least_scales[c] = _NEAREST * np.quantile(
-                        distances[distances > 0], _NEAREST
-                    )
+        self._last_rounds = np.full(len(outputs), math.inf)
+        self._least_scales = _NEAREST * form.near_residuals[outputs]
 
     @property
     def _allowed(self) -> Array:
