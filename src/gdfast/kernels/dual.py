@@ -37,6 +37,9 @@ from gdfast.kernels.fused import Data, offset_of
 
 _ROWS_AHEAD = 4
 _MARGIN_MOVES = 2.0  # A slope rests if its score lies this many average moves from its kink.
+#: Long rows lag behind, as in raw counts. So between full sweeps, those above this share of the
+#: mean gap get up to a sweep's worth of further visits.
+_LAGGING_SHARE = 0.3
 
 
 class Parameters(NamedTuple):
@@ -131,7 +134,8 @@ def _prefetch_row(dual: Dual, steps: Steps, row: int) -> None:
 def _propose(dual: Dual, steps: Steps, row: int, weight: float, running: int) -> int:
     data, lanes, width = dual.data, dual.lanes, steps.width()
     n_targets, n_block, n_slopes = data.y.shape[1], dual.block.shape[1], dual.slopes.shape[1]
-    scored = data.X.score(row, dual.coefficients.w, get(dual.active, row) & running, lanes[SCORE])
+    active = get(dual.active, row) & running if steps.rests() else running
+    scored = data.X.score(row, dual.coefficients.w, active, lanes[SCORE])
     for c in range(0, width, LANES):
         total, j = load(lanes, SCORE * width + c), 0
         while j < n_block:
@@ -189,7 +193,7 @@ def sweep(dual: Dual, steps: Steps, running: int, count: int, effort: Effort) ->
     """
     budget, share, seed, least_margin = effort
     data, order, lanes, n_outputs = dual.data, dual.order, dual.lanes, dual.n_outputs
-    state, visits, recentered = np.uint64(seed), 0, 0
+    state, visits, recentered, n_rows, full_until = np.uint64(seed), 0, 0, count, count
     while True:
         for i in range(count - 1 if budget else 0, 0, -1):  # Fisher and Yates, by Knuth's LCG.
             state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
@@ -206,13 +210,19 @@ def sweep(dual: Dual, steps: Steps, running: int, count: int, effort: Effort) ->
             data.X.fetch(row, later[0], later[1], dual.coefficients.w)
             active = _propose(dual, steps, row, weight, running)
             put(dual.active, row, np.uint8(active))
-            put(order, kept, row)
+            order[i], order[kept] = order[kept], row
             kept += active != 0
             if budget:
                 _apply(dual, steps, row, weight)
         visits, count = visits + count, kept
+        partial = not steps.rests() and visits > full_until
+        if not steps.rests() and (not count or visits >= full_until + n_rows):
+            count, full_until = n_rows, visits + n_rows
+        if partial:
+            continue
+        left = count if steps.rests() else n_rows
         if not budget:
-            return count, visits
+            return left, visits
 
         # Moving X's centres takes a step for each coefficient, which must not outweigh the rows'.
         own, beside, waiting = dual.coefficients, dual.block_coefficients, 0
@@ -229,8 +239,9 @@ def sweep(dual: Dual, steps: Steps, running: int, count: int, effort: Effort) ->
                     _recenter(own, at, j)
         for c in range(n_outputs):
             move = lanes[MOVE, c] / max(lanes[MOVED, c], 1.0)
-            lanes[MARGIN, c] = max(_MARGIN_MOVES * move, least_margin)
+            margin = max(_MARGIN_MOVES * move, least_margin)
+            lanes[MARGIN, c] = margin if steps.rests() else _LAGGING_SHARE * lanes[GAP, c] / n_rows
             lanes[GOAL, c] = max(lanes[GOAL, c], share * lanes[VALUE, c])
             waiting += lanes[GAP, c] <= lanes[GOAL, c]
         if visits >= budget or waiting == n_outputs or not count:
-            return count, visits
+            return left, visits

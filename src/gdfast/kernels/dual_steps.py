@@ -4,6 +4,9 @@ A row has a slope u for each output. Changing it by d lowers that score by `resp
 best d makes u + d the loss's slope at the score that results. Each rule's `propose` reads and
 writes lanes[plane, output]. It takes a bit for each output that has a score, and returns one for
 each that is still worth a visit. Only the softmax has more than a vector of outputs.
+
+Under a rule that `rests`, a slope that is not worth a visit stays at its limit. Under the others it
+is only close to its best, and the row is visited again in the next full sweep.
 """
 
 import math
@@ -30,7 +33,8 @@ from gdfast.kernels.dense import Vector, add_to
 SCORE, TARGET, SLOPE, CHANGE, CHANCE, SHARE = range(6)
 #: Sums over rows: the weighted loss and duality gap, the scores' moves, and a count of those.
 VALUE, GAP, MOVE, MOVED = range(6, 10)
-#: Settings: the gap to reach, and how far from a kink a score must be for its slope to rest.
+#: Settings: the gap to reach, and what makes a row worth a visit: a score this near to a kink or,
+#: where no slope rests, a gap this large.
 GOAL, MARGIN, PLANES = range(10, 13)
 
 POSITION, FALLING, RISING = range(3)
@@ -67,6 +71,9 @@ class HuberSteps(NamedTuple):
 
     def width(self) -> int:
         return LANES
+
+    def rests(self) -> bool:
+        return True
 
     def field(self, at: int, y: Vector) -> Vector:
         positive = splat(get(self.terms, (self.terms.size >> 1) + at))
@@ -107,11 +114,15 @@ class LogisticSteps(NamedTuple):
     def width(self) -> int:
         return LANES
 
+    def rests(self) -> bool:
+        return False
+
     def propose(self, lanes: Array, response: float, weight: float, scored: int) -> int:
         sign = choose(load(lanes, TARGET * LANES), splat(0.0), splat(1.0), splat(-1.0))
         margin, one = sign * load(lanes, SCORE * LANES), splat(1.0)
         # The chance of the other label, as the slope has it.
         held = before = splat(0.0) - sign * load(lanes, SLOPE * LANES)
+        lagging = 0
         for step in range(_MOST_STEPS):
             store(lanes, SCORE * LANES, margin)
             for c in range(opaque(LANES)):
@@ -126,13 +137,15 @@ class LogisticSteps(NamedTuple):
             if step == 0:
                 value = load(lanes, SHARE * LANES) + _larger(splat(0.0) - margin, splat(0.0))
                 add_to(lanes, VALUE * LANES, only_lanes(splat(weight) * value, scored))
-                add_to(lanes, GAP * LANES, splat(0.5 * weight) * miss * miss / curvature)
+                gap = splat(0.5 * weight) * miss * miss / curvature
+                add_to(lanes, GAP * LANES, gap)
+                lagging = lanes_above(gap, load(lanes, MARGIN * LANES))
             change = miss / (one + splat(response) * curvature)
             held, margin = held + change, margin + splat(response) * change
             if not lanes_above(splat(response) * _size(change), splat(_LONG_MOVE)):
                 break
         store(lanes, CHANGE * LANES, sign * (before - held))
-        return scored
+        return lagging
 
 
 @inline_reduction
@@ -182,8 +195,11 @@ class SoftmaxSteps(NamedTuple):
     def width(self) -> int:
         return (self.n_classes + LANES - 1) & -LANES
 
+    def rests(self) -> bool:
+        return False
+
     def propose(self, lanes: Array, response: float, weight: float, scored: int) -> int:
-        own = int(lanes[TARGET, 0])
+        own, lagging = int(lanes[TARGET, 0]), False
         for c in range(lanes.shape[1]):
             put(lanes[CHANGE], c, 0.0)
         for c in range(self.n_classes, lanes.shape[1]):
@@ -194,9 +210,10 @@ class SoftmaxSteps(NamedTuple):
             if step == 0:
                 lanes[VALUE, 0] += weight * log1p(others)
                 lanes[GAP, 0] += weight * gap
+                lagging = weight * gap > lanes[MARGIN, 0]
             if not response * response * length > _LONG_MOVE**2:
                 break
-        return scored
+        return scored * lagging
 
 
 Steps = HuberSteps | LogisticSteps | SoftmaxSteps
