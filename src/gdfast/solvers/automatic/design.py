@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from gdfast.arrays import EPSILON, Array
-from gdfast.backends import gram
+from gdfast.backends import blas, gram
 from gdfast.solvers.automatic.elimination import Eliminated, levels_of
 from gdfast.solvers.automatic.factor import Evidence, Factor, Inverse
 
@@ -46,7 +46,8 @@ def evidence(X: Any, h: Array, ridge: Array, centers: Array, squares: Array | No
         scores *= np.sqrt(h)[:, None]
         # A block's triangle has the same Gram matrix, and is found without leaving the cache.
         blocks = np.array_split(scores, len(scores) // _BLOCK_ROWS + 1)
-        return np.vstack([np.linalg.qr(block, mode="r") for block in blocks])
+        with blas.threads_for(scores.shape[1]):
+            return np.vstack([np.linalg.qr(block, mode="r") for block in blocks])
 
     terms = None if squares is None else magnitudes(squares)
     return Evidence(root, 4 * EPSILON * magnitudes(h), ridge, terms)
