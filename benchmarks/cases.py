@@ -63,7 +63,7 @@ def _grid(suite, name, field, usual, extra, **objective):
 
 
 def _to_optimum(name, worst=None, mean=2):
-    return Suite(f"{name} optimum", worst=worst, mean=mean, headline=True)
+    return Suite(f"{name} optimum", worst=worst, mean=mean)
 
 
 INDEPENDENT, CORRELATED = "independent", "correlated"

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import data
 from benchmarks.harness import Suite, describe, peak_bytes
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, n_bytes
 
 GROWTH = Suite("ten times the job", worst=1)
 FACTOR = 10
@@ -36,6 +36,6 @@ def test_growth(race, jobs, entrant):
     results = race(
         GROWTH, name, entrant, lambda: [job.fit() for _ in range(repeats)], warm_up=job.fit
     )
-    race.note(peak_bytes=peak_bytes(job.fit), data_bytes=job.n_bytes)
+    race.note(peak_bytes=peak_bytes(job.fit), data_bytes=n_bytes(job.X, job.y))
     race.note(setting=f"{results[0].n_passes} passes a fit")
     assert results[0].converged

@@ -123,5 +123,10 @@ def load(path: Path) -> Run:
         suites.setdefault(suite.name, Standings(suite, [])).entries.append(entry)
     if not suites:
         raise ValueError("it holds no races")
-    standings = sorted(suites.values(), key=lambda each: not each.suite.headline)
+    standings = sorted(suites.values(), key=lambda each: _prominence(each.suite))
     return Run(standings, document["machine_info"], document["commit_info"], document["datetime"])
+
+
+def _prominence(suite: Suite) -> tuple[bool, ...]:
+    """Headlines come first, and among them default fits and other work on real data."""
+    return not suite.headline, "default fit" not in suite.name, "real data" not in suite.name
