@@ -54,8 +54,9 @@ def suits(problem: Problem) -> bool:
     if problem.has_kinks:
         return spread or not penalty.has_l1
     alone, wide = problem.n_outputs == 1, rows.weights.n_rows < rows.n_columns
-    # On tall data, conjugate gradients solve least squares in fewer passes.
-    if sparse and (wide or not problem.loss.quadratic) and not (alone and penalty.kinked):
+    # On tall data, L-BFGS needs few passes for one smooth output, and takes them on every core.
+    easy = not wide and (problem.loss.quadratic or (alone and not problem.loss.piecewise))
+    if sparse and not (easy or (alone and penalty.kinked)):
         planner = Planner(problem)
         return not planner.eliminates and planner.first().shape is Shape.DIAGONAL
     return alone and wide and _has_faint_l1(problem)
