@@ -29,6 +29,7 @@ RARE_WITH_EXTRAS = {
     194673439: "a bound must not push a constant column's coefficient far out",
     61674841: "the same, for a constant of 1e30",
     61674821: "the start's slopes must not make a faint ridge's pull pass for rounding",
+    855063579: "the same, beside L1",
     61674840: "the shortest exact fit must stay exact",
     611074510: "counts must be fitted until their loss is small beside a bound's penalty",
     611074588: "the same, for separated classes",

@@ -83,9 +83,12 @@ class Curvature:
         """
         if not (point.value < _OUTDATED * self.source.value and self.age > 0):
             return False
-        metric = self.factored if self.problem.penalty.has_l2 else None
-        guarded = metric is not None and any(each.terms is not None for each in metric.factors)
-        return guarded or isinstance(self.problem.loss, LogLinkLoss)
+        guarded = isinstance(self.model, Proximal) and not self.model.resolved
+        if metric := self.factored:
+            guarded = any(each.terms is not None for each in metric.factors)
+        return (guarded and self.problem.penalty.has_l2) or isinstance(
+            self.problem.loss, LogLinkLoss
+        )
 
     def has_drifted(self, point: Point) -> bool:
         """Whether the classes' chances have changed enough to draw their rows again."""

@@ -30,7 +30,9 @@ class Proximal(Model):
     """BFGS corrects its matrices."""
 
     def __init__(self, problem: Problem, hessians: Sequence[Formed]) -> None:
-        self._resolved, self._careful = True, ActiveSet(problem, hessians)
+        #: Whether the last step needed only the matrices, and not the rows.
+        self.resolved = True
+        self._careful = ActiveSet(problem, hessians)
         self._hessians = [hessian.symmetric.copy() for hessian in hessians]
         self._side = len(self._hessians[0])
         self._penalty = problem.penalty.take(np.arange(self._side))
@@ -49,7 +51,7 @@ class Proximal(Model):
             gain -= inner(self._penalty.l1, np.abs(end) - np.abs(start))
             directions.append(move)
             gap, rounding = gap + gain, rounding + error
-        self._resolved = complete
+        self.resolved = complete
         direction = np.concatenate(directions).reshape(point.phi.shape)
         step = Step(direction, max(gap, 0.0), complete, rounding)
         if complete:
@@ -58,7 +60,7 @@ class Proximal(Model):
         return max(step, self._careful.step(point), key=lambda option: option.gap)
 
     def learn(self, move: Array, gradient_change: Array) -> None:
-        if not self._resolved:  # Along flat directions a change in the gradient is mostly rounding.
+        if not self.resolved:  # Along flat directions a change in the gradient is mostly rounding.
             return
         sides = zip(*(a.reshape(-1, self._side) for a in (move, gradient_change)), strict=True)
         for index, (s, y) in enumerate(sides):
