@@ -30,6 +30,8 @@ RARE_WITH_EXTRAS = {
     61674841: "the same, for a constant of 1e30",
     61674821: "the start's slopes must not make a faint ridge's pull pass for rounding",
     855063579: "the same, beside L1",
+    855065213: "rounding in other classes must not hide a separating pair of timestamps",
+    855066147: "a hinge that has vanished beside a bound's penalty is proved",
     61674840: "the shortest exact fit must stay exact",
     611074510: "counts must be fitted until their loss is small beside a bound's penalty",
     611074588: "the same, for separated classes",

@@ -96,6 +96,10 @@ def descend(problem: Problem, start: Array | None, gap: float, monitor: Monitor)
 
     _, reason = side_by_side.descend(problem, programs, monitor, objective)
     point = points[-1] if points[-1].value <= point.value * (1 + gap * (reason == "tol")) else point
+    # No loss is negative, so the penalty that bounds force is a lower bound too.
+    least = problem.penalty.value(problem.penalty.projected(0 * point.phi))
+    if reason == "stalled" and 0 <= point.value - least <= gap * least:
+        return Outcome(Algorithm.PIECEWISE, point, "tol", point.value - least)
     return Outcome(Algorithm.PIECEWISE, point, reason, sum(each.gap for each in programs))
 
 

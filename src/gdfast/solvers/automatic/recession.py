@@ -26,6 +26,7 @@ _LEAST_MOVE, _MOST_ERROR = 1e-12, 1e-7
 _LEAST_SHARE = 1e-3  # Of the largest move. A smaller one makes a column no dearer.
 #: A count loss has vanished at this share of the mean curvature, or without any counts at this.
 _VANISHED, _VANISHED_WITHOUT_COUNTS = 1e-10, 1e-20
+_LEAST_CLASS_SHARE = 1e-9
 _FOREVER = 1e9  # Times the present coefficients.
 _NOISE_MARGIN = 100
 
@@ -123,7 +124,10 @@ def _basis(problem: Problem, flat: Sequence[Flat]) -> Any:
     blocks = []
     for offset, own, directions in flat:
         empty[offset + own] = True
-        blocks.append(np.pad(directions, ((offset, size - offset - len(directions)), (0, 0))))
+        block = np.pad(directions, ((offset, size - offset - len(directions)), (0, 0)))
+        # One column's classes share a scale, so a far smaller move among them is rounding.
+        sizes = np.abs(block).reshape(problem.n_outputs, width, block.shape[1])
+        blocks.append(block * (sizes > _LEAST_CLASS_SHARE * sizes.max(axis=0)).reshape(block.shape))
     empty &= problem.flat_penalty.unpenalized
     empty[width - 1 :: width] &= problem.fit_intercept
     empty.reshape(-1, width)[:, problem.constant] = False
