@@ -8,6 +8,7 @@ from gdfast.fitting import fit, gradient
 from gdfast.minimizing import minimize
 from gdfast.persistence import empty_model
 from gdfast.result import FitResult, FitState, MinimizeResult, MinimizeState
+from gdfast.summary import Summary
 
 if TYPE_CHECKING:
     from gdfast.estimators import (
@@ -36,6 +37,7 @@ __all__ = [
     "Ridge",
     "SGDClassifier",
     "SGDRegressor",
+    "Summary",
     "empty_model",
     "fit",
     "gradient",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdfast import loading, losses, optimizers, schedules
+from gdfast import inference, loading, losses, optimizers, schedules
 from gdfast.arrays import Array
 from gdfast.backends.descent import Descent
 from gdfast.errors import ConvergenceWarning, check_count, check_number
@@ -21,6 +21,7 @@ from gdfast.solvers import automatic, derived, explicit
 from gdfast.solvers.automatic import DEFAULT_TOL
 from gdfast.solvers.automatic.problem import Problem
 from gdfast.solvers.monitor import Monitor, Solution
+from gdfast.summary import listed
 
 
 def gradient(
@@ -106,6 +107,7 @@ def fit(
     fit_intercept: bool = True,
     sample_weight: Any = None,
     offset: Any = None,
+    covariance: str | None = None,
     learning_rate: float | Schedule | None = None,
     optimizer: str | Optimizer = "auto",
     batch_size: int | None = None,
@@ -163,6 +165,10 @@ def fit(
     offset : array of shape (rows,) or (rows, outputs) or None, default=None
         Added to each row's score: a log exposure, say, or another model's scores. One of shape
         (rows,) applies to every output. The model does not keep it, so pass one to predict too.
+    covariance : "model", "robust" or None, default=None
+        Also estimate the parameters' covariance, for standard errors and `FitResult.summary`.
+        "model" trusts the loss's family of distributions, and "robust" is the sandwich (HC0).
+        docs/standard-errors.md has the formulas, and says where they hold.
     learning_rate : float, Schedule or None, default=None
         The step, or a schedule from `gdfast.schedules`. None leaves it to gdfast.
     optimizer : str or Optimizer, default="auto"
@@ -218,6 +224,8 @@ def fit(
     -----
     ConvergenceWarning
         If a run without a `learning_rate` misses the optimum, and no rule of yours stopped it.
+    UserWarning
+        If some or all of the standard errors that `covariance` asks for do not exist.
 
     Examples
     --------
@@ -250,13 +258,21 @@ def fit(
     penalty = column_penalties.for_columns(
         penalty, penalty_factor, bounds, shape[1], dataset.columns
     )
+    if covariance is not None:
+        inference.check(covariance, loss, penalty, shape)
+        if method.schedule or method.optimizer or method.batch_size:
+            raise ValueError(
+                "covariance needs the optimum: leave learning_rate, optimizer and batch_size unset"
+            )
+        if method.tol and not loss.quadratic:
+            method = method._replace(tol=min(method.tol, inference.TOL))
     start = starting_point(shape, coef_init, intercept_init, fit_intercept)
     with monitoring(max_iter, target_loss, step_tol, callback, verbose, state) as monitor:
         solution = solve(dataset, loss, penalty, bool(fit_intercept), method, start, monitor)
     if solution.complaint:
         warnings.warn(solution.complaint, ConvergenceWarning, stacklevel=2)
     coef, intercept = split(solution.theta)
-    return FitResult(
+    result = FitResult(
         coef=coef,
         intercept=intercept,
         loss=loss,
@@ -269,6 +285,30 @@ def fit(
         converged=solution.converged,
         stop_reason=solution.stop_reason,
     )
+    if covariance is not None:
+        with np.errstate(all="ignore"):
+            problem = Problem.of(dataset.rows, loss, penalty, bool(fit_intercept), 1)
+            _add_covariance(result, covariance, problem, solution.theta)
+    return result
+
+
+def _add_covariance(result: FitResult, kind: str, problem: Problem, theta: Array) -> None:
+    """A fit that has none is still returned, with the reason."""
+    names, missing = np.array([*result.coef_names, "intercept"], object), None
+    if result.stop_reason == "no_finite_optimum":
+        missing = "no finite optimum exists"
+    elif not result.converged:
+        missing = f"the fit stopped short of the optimum ({result.stop_reason})"
+    elif held := names[problem.penalty.at_kink(theta[0])].tolist():
+        missing = f"a bound holds {listed(held)}"
+    if missing:
+        result.statistics = {"missing": missing}
+        return warnings.warn(f"there are no standard errors, since {missing}", stacklevel=3)
+    result.covariance, result.statistics = inference.infer(kind, problem, theta)
+    result.n_passes = problem.rows.n_passes
+    if aliased := names[result.statistics["aliased"]].tolist():
+        message = f"{listed(aliased)} have no standard errors, since they are aliased"
+        warnings.warn(f"{message}: other values would give the same scores", stacklevel=3)
 
 
 class Method(NamedTuple):

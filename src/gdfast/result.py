@@ -12,6 +12,9 @@ from gdfast.losses import BaseLoss, LogLoss, Multinomial
 from gdfast.persistence import Storable
 from gdfast.plot import plot_history
 from gdfast.solvers.monitor import StopReason
+from gdfast.summary import Summary, printable, summarize
+
+_MOST_SHOWN = 20  # Coefficients in a printed result.
 
 
 class FitState(NamedTuple):
@@ -123,6 +126,8 @@ class Result(Storable):
             label = f"  {name:<10} "
             if isinstance(value, np.ndarray):
                 value = np.array2string(value, precision=6, threshold=12, prefix=label)
+            elif isinstance(value, str):
+                value = value.replace("\n", "\n" + " " * len(label))
             lines.append(label + (f"{value:.9g}" if isinstance(value, float) else str(value)))
         return "\n".join(lines)
 
@@ -162,6 +167,17 @@ class FitResult(Result):
         The sorted labels, if the loss classifies.
     columns : list of str or None
         The names of X's columns, if it had any. A frame to predict from must have the same.
+    coef_names : list of str
+        A name for each coefficient: its column's, or else "x0", "x1" and so on.
+    covariance : array of shape (columns + 1, columns + 1) or None
+        Of the coefficients and, last, the intercept, if `fit` was asked for it and it exists.
+        The entries of aliased parameters are NaN.
+    coef_se : array of shape (columns,) or None
+        The coefficients' standard errors, from `covariance`.
+    intercept_se : float or None
+        The intercept's, which is zero if none was fitted.
+    statistics : dict or None
+        What `summary` needs besides. Read them from there.
 
     Examples
     --------
@@ -177,6 +193,51 @@ class FitResult(Result):
     classes: Array | None
     n_passes: int
     columns: list[str] | None = None
+    covariance: Array | None = None
+    statistics: dict[str, Any] | None = None
+
+    @property
+    def coef_names(self) -> list[str]:
+        return list(self.columns or (f"x{j}" for j in range(self.coef.shape[-1])))
+
+    @property
+    def coef_se(self) -> Array | None:
+        return None if self.covariance is None else _errors(self.covariance)[:-1]
+
+    @property
+    def intercept_se(self) -> float | None:
+        return None if self.covariance is None else float(_errors(self.covariance)[-1])
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Tabulate the estimates with their standard errors, tests and confidence intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The intervals' confidence level, strictly between 0 and 1.
+
+        Returns
+        -------
+        Summary
+            It prints as a table, in a terminal or a notebook, and converts to a frame.
+
+        Raises
+        ------
+        ValueError
+            If there is no `covariance`, saying why.
+
+        Examples
+        --------
+        >>> import gdfast
+        >>> result = gdfast.fit([[0], [1], [2], [3]], [1, 2, 5, 6], covariance="model")
+        >>> result.summary().table["std error"].round(4)
+        array([0.5292, 0.2828])
+        """
+        known = self.statistics or {"missing": "fit was not given covariance='model' or 'robust'"}
+        if self.covariance is None:
+            raise ValueError(f"there are no standard errors, since {known['missing']}")
+        theta, errors = np.append(self.coef, self.intercept), _errors(self.covariance)
+        return summarize(repr(self.loss), self.coef_names, theta, errors, known, level)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """Compute the scores `X @ coef.T + intercept + offset`.
@@ -271,7 +332,17 @@ class FitResult(Result):
         return self.classes.take(choice)
 
     def __repr__(self) -> str:
-        return self._describe(loss=self.loss, coef=self.coef, intercept=self.intercept)
+        coef: Any = self.coef
+        if self.columns and coef.ndim == 1:
+            names = list(map(printable, self.columns[:_MOST_SHOWN]))
+            width, rest = max(map(len, names)), len(coef) - len(names)
+            lines = [f"{name:<{width}}  {w: .6g}" for name, w in zip(names, coef, strict=False)]
+            coef = "\n".join(lines + [f"and {rest:,} more"] * (rest > 0))
+        return self._describe(loss=self.loss, coef=coef, intercept=self.intercept)
+
+
+def _errors(covariance: Array) -> Array:
+    return np.sqrt(np.maximum(covariance.diagonal(), 0.0))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
