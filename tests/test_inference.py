@@ -90,6 +90,14 @@ def test_the_same_wherever_the_rows_lie(form):
         assert getattr(result.summary(), name) == pytest.approx(getattr(expected.summary(), name))
 
 
+@pytest.mark.parametrize("kind", ["model", "robust"])
+@pytest.mark.parametrize("weight", [1e-200, 1e200])
+def test_the_scale_of_the_weights_cancels_where_the_dispersion_is_estimated(weight, kind):
+    X, y, _ = table()
+    plain, scaled = (gdfast.fit(X, y, sample_weight=w, covariance=kind) for w in (None, weight))
+    np.testing.assert_allclose(scaled.coef_se, plain.coef_se)
+
+
 def test_it_takes_one_more_pass():
     X, y, _ = table()
     assert gdfast.fit(X, y, covariance="robust").n_passes == gdfast.fit(X, y).n_passes + 1
@@ -111,16 +119,36 @@ def test_a_ridge_gives_the_covariance_of_its_shrunk_estimates():
     np.testing.assert_allclose(result.covariance, dispersion * estimator @ estimator.T, rtol=1e-6)
 
 
+@pytest.mark.parametrize("size", [1e2, 3e7, 3e10])
+def test_a_faint_ridge_on_a_sum_of_columns_is_that_of_the_shortest_fit(size):
+    _, y, rng = table()
+    X = rng.integers(size, size=(600, 2)) @ np.array([[1.0, 0, 1], [0, 1, 1]])
+    result = gdfast.fit(X, y, alpha=1e-6, covariance="model")
+    unscaled = np.linalg.norm(np.linalg.pinv(X - X.mean(axis=0), 1e-10), axis=1)
+    np.testing.assert_allclose(result.coef_se, unscaled * result.summary().dispersion ** 0.5, 1e-6)
+
+
+def test_a_ridge_on_other_columns_leaves_free_levels_aliased():
+    X, y, _ = table()
+    X, factors = np.c_[X, np.eye(3)[np.arange(600) % 3], 2 * X[:, 0]], [1, 1, 1, 0, 0, 0, 1]
+    with pytest.warns(UserWarning, match="for 'x3', 'x4', 'x5', 'intercept':"):
+        result = gdfast.fit(X, y, alpha=0.1, penalty_factor=factors, covariance="model")
+    assert result.coef_se[6] == pytest.approx(2 * result.coef_se[0])
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("fault", ["levels", "copy", "empty", "duration"])
+@pytest.mark.parametrize("fault", ["levels", "copy", "empty", "duration", "fee", "late"])
 def test_aliased_columns_get_no_error_and_the_others_their_own(fault, form):
     X, y, rng = table()
-    start, length = 1.7e9 + 1e7 * rng.random(600), 1e3 * rng.random(600)
+    start, length = 1.7e12 + rng.integers(1e8, size=600), rng.integers(2000, size=600)
+    loan, fee = np.round(rng.lognormal(18, 1, 600)), rng.integers(20, size=600)
     more, aliased = {
         "levels": (np.eye(100)[np.arange(600) % 100], [*range(3, 104)]),
         "copy": (0.1 * X[:, :1], [0, 3]),
         "empty": (np.zeros((600, 1)), [3]),
         "duration": (np.c_[start, start + length, length], [3, 4, 5]),
+        "fee": (np.c_[loan + fee, loan, fee], [3, 4, 5]),
+        "late": (np.c_[start + 60_000, start], [3, 4, 5]),
     }[fault]
     with pytest.warns(UserWarning, match="'x3'.* aliased"):
         result = gdfast.fit(form(np.c_[X, more]), y, covariance="model")
@@ -167,7 +195,8 @@ def test_a_fit_without_them_says_why(options, message):
 
 @pytest.mark.parametrize("kind", ["model", "robust"])
 def test_an_exact_fit_to_two_rows_claims_no_precision(kind):
-    assert np.isnan(gdfast.fit([[0], [1]], [1, 3], covariance=kind).coef_se).all()
+    with pytest.warns(UserWarning, match="fits every row"):
+        assert np.isnan(gdfast.fit([[0], [1]], [1, 3], covariance=kind).coef_se).all()
 
 
 def test_names_stay_text_and_survive_storing():

@@ -307,8 +307,10 @@ def _add_covariance(result: FitResult, kind: str, problem: Problem, theta: Array
     result.covariance, result.statistics = inference.infer(kind, problem, theta)
     result.n_passes = problem.rows.n_passes
     if aliased := names[result.statistics["aliased"]].tolist():
-        message = f"{listed(aliased)} have no standard errors, since they are aliased"
-        warnings.warn(f"{message}: other values would give the same scores", stacklevel=3)
+        reason = "being aliased, other values would give the same scores"
+        warnings.warn(f"there is no standard error for {listed(aliased)}: {reason}", stacklevel=3)
+    elif np.isnan(result.covariance).all():
+        warnings.warn("there are no standard errors, since the model fits every row", stacklevel=3)
 
 
 class Method(NamedTuple):

@@ -27,7 +27,8 @@ _DISPERSED, _UNDISPERSED = (SquaredError, Gamma, Tweedie), (Poisson, LogLoss)
 #: Scaled curvatures: the least that a Gram matrix gives to 1e-8, and that it gives at all.
 _RESOLVED, _ROUNDING = 1e-7, 1e-14
 _FLAT = 1e-12  # The latter again, once weak directions have been scaled up and measured.
-_INVOLVED = 1e-7  # A parameter's share of a null direction.
+_SCORE_ROUNDING = 16 * EPSILON
+_HELD = 1e-12  # The penalised parameters' share of a null direction that the ridge settles.
 _PIECE_ENTRIES = 1 << 19
 _NULL_STEPS, _LONGEST_NULL_STEP = 200, 2.0
 
@@ -66,41 +67,43 @@ def check(kind: str, loss: BaseLoss, penalty: Penalty, shape: tuple[int, int]) -
         raise ValueError(f"covariance needs one target, not {shape[0]}; fit each by itself")
     if shape[1] >= MAX_FACTOR:
         raise ValueError(
-            f"covariance is limited to {MAX_FACTOR:,} parameters, and X has {shape[1]:,} columns"
+            f"covariance is limited to {MAX_FACTOR:,} parameters with the intercept, "
+            f"and X has {shape[1]:,} columns"
         )
+
+
+class _Axes(NamedTuple):
+    """Uncentred directions, as columns: of unit curvature, and along which no score changes."""
+
+    real: Array
+    null: Array
+    #: For each parameter, the most that rounding can have put into a null direction.
+    noise: Array
+    #: With the meat for the real directions.
+    sums: _Sums
+
+    def involved(self, null: Array) -> Array:
+        """The parameters that these null directions move."""
+        return np.linalg.norm(null, axis=1) > self.noise
 
 
 def infer(kind: str, problem: Problem, theta: Array) -> Inference:
     """`theta` is the optimum, and rests on no bound."""
     rows, robust = problem.rows, kind == "robust"
-    ridge = problem.penalty.l2 * rows.weights.total
-
-    def gather(directions: Array) -> _Sums:
-        arguments = problem.loss, theta, problem.center, problem.fit_intercept, robust, directions
-        return functools.reduce(_Sums.plus, rows.map(functools.partial(_sums, *arguments)))
-
-    sums = gather(np.empty((len(ridge), 0)))
-    fitted = np.append(np.ones(rows.n_columns, bool), problem.fit_intercept)
-    strong, weak = interruptibly(lambda: _whitening(sums.bread + np.diag(ridge), fitted))
-    basis, sums = np.hstack([strong, weak]), gather(weak) if weak.size else sums
-    change = scipy.linalg.block_diag(strong, np.eye(weak.shape[1]))
-    bread, meat = (change.T @ each @ change for each in sums[:2])
-
-    inverse, null = np.eye(len(bread)), basis[:, :0]
-    if weak.size:
-        curvatures, axes = np.linalg.eigh(bread + basis.T * ridge @ basis)
-        sizes = np.append(problem.magnitude, 1.0) * np.sqrt(sums.mass)
-        rounding = np.sum((16 * EPSILON * sizes[:, None] * (basis @ axes)) ** 2, axis=0)
-        real = curvatures > _FLAT + rounding
-        inverse, null = axes[:, real] / curvatures[real] @ axes[:, real].T, basis @ axes[:, ~real]
+    mean_weight = rows.weights.total / rows.weights.n_rows
+    axes = _axes(problem, theta, mean_weight if robust else None)
+    real, null, sums = axes.real, axes.null, axes.sums
+    root, freedom = real, float(rows.weights.n_rows - real.shape[1])
+    if problem.penalty.has_l2:
+        root, null, regained = _shrunk(axes, np.sqrt(problem.penalty.l2 * rows.weights.total))
+        freedom += regained
 
     dispersed = isinstance(problem.loss, _DISPERSED)
-    freedom = rows.weights.n_rows - round(inner(inverse, bread), 6)
-    dispersion = (sums.pearson / freedom if freedom > 0 else np.nan) if dispersed else 1.0
-    root = _uncentered(problem, basis) @ inverse
-    # Where the residuals are all zero by construction, they say nothing about the noise.
-    covariance = root @ meat @ root.T * ((1.0 if freedom > 0 else np.nan) if robust else dispersion)
-    covariance, aliased = (covariance + covariance.T) / 2, _aliased(problem, null)
+    # Residuals that are zero by construction say nothing about the noise.
+    known = 1.0 if freedom > 0 else np.nan
+    dispersion = sums.pearson / (known * freedom) if dispersed else 1.0
+    covariance = root @ sums.meat @ root.T * (known * mean_weight if robust else dispersion)
+    covariance, aliased = (covariance + covariance.T) / 2, axes.involved(null)
     covariance[aliased] = covariance[:, aliased] = np.nan
     statistics = {
         "kind": kind,
@@ -117,16 +120,66 @@ def infer(kind: str, problem: Problem, theta: Array) -> Inference:
     return Inference(covariance, statistics)
 
 
+def _axes(problem: Problem, theta: Array, unit: float | None) -> _Axes:
+    def gather(directions: Array) -> _Sums:
+        arguments = problem.loss, theta, problem.center, problem.fit_intercept, unit, directions
+        parts = problem.rows.map(functools.partial(_sums, *arguments))
+        return functools.reduce(_Sums.plus, parts)
+
+    sums = gather(np.empty((theta.size, 0)))
+    squares = sums.bread.diagonal()
+    strong, weak = interruptibly(lambda: _whitening(sums.bread))
+    real, null = strong, np.eye(theta.size)[:, squares == 0]
+    null, meat = (
+        null[:, : null.shape[1] - (not problem.fit_intercept)],
+        strong.T @ sums.meat @ strong,
+    )
+    if weak.size:
+        sums, change = gather(weak), scipy.linalg.block_diag(strong, np.eye(weak.shape[1]))
+        curvatures, rotation = interruptibly(lambda: np.linalg.eigh(change.T @ sums.bread @ change))
+        basis = np.hstack([strong, weak]) @ rotation
+        sizes = np.sqrt(squares + sums.mass * np.append(problem.center, 0.0) ** 2)
+        rounding = _SCORE_ROUNDING * np.linalg.norm(sizes[:, None] * basis, axis=0)
+        is_real = curvatures > _FLAT + rounding**2
+        scale = 1 / np.sqrt(curvatures[is_real])
+        # At this length, a null direction's scores are uncertain by at most a unit of curvature.
+        flat = (basis / np.sqrt(rounding**2 + np.abs(curvatures)))[:, ~is_real]
+        real, change = basis[:, is_real] * scale, change @ rotation[:, is_real] * scale
+        null, meat = np.hstack([null, flat]), change.T @ sums.meat @ change
+    real, null = (np.vstack([d[:-1], d[-1] - problem.center @ d[:-1]]) for d in (real, null))
+    noise = np.linalg.norm(real, axis=1) * np.sqrt(null.shape[1]) * bool(weak.size)
+    return _Axes(real, null, noise, sums._replace(meat=meat))
+
+
+def _shrunk(axes: _Axes, ridge: Array) -> tuple[Array, Array, float]:
+    """Under a root `ridge`: how the estimates respond to each real direction's gradient, the null
+    directions that it leaves free, and the degrees of freedom that it gives back.
+    """
+    real, null = axes.real, axes.null * axes.involved(axes.null)[:, None]
+    if null.size:
+        lengths = np.linalg.norm(null, axis=0)
+        _, shares, rotation = np.linalg.svd((ridge > 0)[:, None] * null / lengths, False)
+        held, null = np.split(null / lengths @ rotation.T, [int(np.sum(shares > _HELD))], axis=1)
+        real = real - held @ np.linalg.lstsq(ridge[:, None] * held, ridge[:, None] * real)[0]
+        null *= lengths.min()
+    _, roots, rotation = np.linalg.svd(ridge[:, None] * real, full_matrices=False)
+    kept = 1 / (1 + roots**2)
+    return real @ rotation.T * kept @ rotation, null, inner(roots**2, kept)
+
+
 def _sums(
     loss: BaseLoss,
     theta: Array,
     center: Array,
     intercept: bool,
-    robust: bool,
+    unit: float | None,
     directions: Array,
     rows: HostRows,
 ) -> _Sums:
-    """Over the centred columns, the intercept's, and the scores along each of the `directions`."""
+    """Over the centred columns, the intercept's, and the scores along each of the `directions`.
+
+    The sandwich's meat is asked for with a `unit` for the weights, whose squares might overflow.
+    """
     side = sum(directions.shape)
     total = _Sums(np.zeros((side, side)), np.zeros((side, side)), 0.0, 0.0, 0.0)
     # Each piece must outweigh adding its matrices.
@@ -138,20 +191,20 @@ def _sums(
         piece = piece.in_memory()
         score, value, slope, curvature = (each[0] for each in piece.pointwise(loss, theta))
         X, weights = design.centered(piece.array(), center, intercept), piece.row_weights
-        if directions.size:
-            stack = np.hstack if isinstance(X, np.ndarray) else scipy.sparse.hstack
-            X = stack([X, X @ directions])
-        information = _information(loss, score, curvature)
-        h = weights * (curvature if robust else information)
-        bread = _dense(gram(X, h))
-        meat = _dense(gram(X, (weights * slope) ** 2)) if robust else bread
+        information, along = _information(loss, score, curvature), X @ directions
+        h = weights * (curvature if unit else information)
+        bread = _gram(X, along, h)
+        meat = _gram(X, along, (weights / unit * slope) ** 2 * unit) if unit else bread
         pearson = inner(weights, slope**2 / np.maximum(information, 1e-300))
         total = total.plus(_Sums(bread, meat, h.sum(), 2 * inner(weights, value), pearson))
     return total
 
 
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+def _gram(X: Any, along: Array, h: Array) -> Array:
+    """Of the two side by side."""
+    own, cross = gram(X, h), X.T @ (along * h[:, None])
+    own = own if isinstance(own, np.ndarray) else own.toarray()
+    return np.block([[own, cross], [cross.T, gram(along, h)]])
 
 
 def _information(loss: BaseLoss, score: Array, curvature: Array) -> Array:
@@ -161,26 +214,15 @@ def _information(loss: BaseLoss, score: Array, curvature: Array) -> Array:
     return np.ones_like(score) if isinstance(loss, Gamma) else curvature
 
 
-def _whitening(hessian: Array, fitted: Array) -> tuple[Array, Array]:
-    """Directions, as columns, of unit curvature, and others whose curvature is not resolved."""
-    diagonal = hessian.diagonal()[fitted]
-    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    curvatures, axes = np.linalg.eigh(hessian[np.ix_(fitted, fitted)] * scale * scale[:, None])
-    basis = np.zeros((len(fitted), len(axes)))
-    basis[fitted] = scale[:, None] * axes / np.sqrt(np.maximum(curvatures, _ROUNDING))
+def _whitening(hessian: Array) -> tuple[Array, Array]:
+    """Directions of unit curvature, and others that it can't resolve. Empty columns have none."""
+    used = hessian.diagonal() > 0
+    scale = 1 / np.sqrt(hessian.diagonal()[used])
+    curvatures, axes = np.linalg.eigh(hessian[np.ix_(used, used)] * scale * scale[:, None])
+    basis = np.zeros((len(used), len(axes)))
+    basis[used] = scale[:, None] * axes / np.sqrt(np.maximum(curvatures, _ROUNDING))
     resolved = curvatures > _RESOLVED
     return basis[:, resolved], basis[:, ~resolved]
-
-
-def _uncentered(problem: Problem, directions: Array) -> Array:
-    return np.vstack([directions[:-1], directions[-1] - problem.center @ directions[:-1]])
-
-
-def _aliased(problem: Problem, null: Array) -> Array:
-    """The parameters that can change without changing any score."""
-    sizes = np.append(np.where(problem.magnitude > 0, problem.magnitude, 1.0), 1.0)
-    moves = np.linalg.qr(_uncentered(problem, null) * sizes[:, None])[0]
-    return np.linalg.norm(moves, axis=1) > _INVOLVED
 
 
 def _null_deviance(problem: Problem) -> float:

@@ -129,7 +129,8 @@ def summarize(
     loss: str, names: list[str], theta: Array, errors: Array, known: dict[str, Any], level: float
 ) -> Summary:
     """The intercept is last in the arguments. `known` is from `inference.infer`."""
-    level, names = check_number("level", level, high=1.0, ends="()"), [*names, "intercept"]
+    level, names = check_number("level", level, high=1.0, ends="()"), list(names)
+    names.append("(intercept)" if "intercept" in names else "intercept")
     order = np.roll(np.arange(len(names)), 1)[not known["fit_intercept"] :]
     estimates, errors, freedom = theta[order], errors[order], known["residual_df"]
     law = scipy.stats.t(freedom) if known["statistic"] == "t" else scipy.stats.norm()
